@@ -1,0 +1,1 @@
+"""Fit linear models: any loss, any penalty, proven optimal."""

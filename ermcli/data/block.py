@@ -1,0 +1,52 @@
+"""A run of encoded rows: all that the solver ever sees of a table."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.matrix import Matrix
+
+
+@dataclass(frozen=True)
+class Block:
+    """Rows with no gaps and no infinities. A block may be empty."""
+
+    features: Matrix
+    target: Array  # float64: a number, ±1 for two classes, or a class's position for more
+    ids: Array  # int64, increasing: each row's position in the whole table, however it was cut up
+    weight: Array | None = None  # above zero; None means all ones
+    offset: Array | None = None  # added to the score
+    # Per-row values that passes can recompute, so a block that is reloaded or rebuilt loses nothing.
+    memo: dict[Any, Array] = field(default_factory=dict, init=False, repr=False, compare=False)
+
+    def __len__(self) -> int:
+        return len(self.target)
+
+    @property
+    def mass(self) -> float:
+        return float(len(self) if self.weight is None else self.weight.sum())
+
+    def weighted(self, values: Array) -> Array:
+        """Per-row values, or rows of values, times the row weights."""
+        return values if self.weight is None else (values.T * self.weight).T
+
+    def scores(self, weights: Array, intercept: Array | float) -> Array:
+        scores = self.features.times(weights)
+        scores += intercept
+        return scores if self.offset is None else (scores.T + self.offset).T
+
+    def rows(self, which: Array | slice) -> "Block":
+        weight, offset = (None if array is None else array[which] for array in (self.weight, self.offset))
+        return Block(self.features.rows(which), self.target[which], self.ids[which], weight, offset)
+
+    @staticmethod
+    def stack(blocks: Sequence["Block"]) -> "Block":
+        def joined(name: str) -> Any:
+            arrays = [getattr(block, name) for block in blocks]
+            return None if arrays[0] is None else np.concatenate(arrays)
+
+        features = Matrix.stack([block.features for block in blocks])
+        return Block(features, *map(joined, ("target", "ids", "weight", "offset")))

@@ -1,0 +1,62 @@
+"""A table cut into parts, and passes over them. Memory, disk and Dask differ only here."""
+
+import os
+import threading
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from functools import cache, reduce
+from typing import Any, Generic, TypeVar
+
+Part = TypeVar("Part")
+Result = TypeVar("Result")
+
+
+def add(left: Any, right: Any) -> Any:
+    """Add numbers and arrays, join lists, and add tuples entry by entry."""
+    return tuple(map(add, left, right)) if isinstance(left, tuple) else left + right
+
+
+class Parts(ABC, Generic[Part]):
+    """At least one part, in a fixed order. Functions given to it must be pure and safe to run twice."""
+
+    in_memory = False
+    # Bytes that a caller may spend on gathered rows or d × d matrices, copies included.
+    room: int = 4 << 30
+
+    @abstractmethod
+    def map(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        """One pass: the function's result for each part, in order."""
+
+    @abstractmethod
+    def view(self, function: Callable[[Part], Result]) -> "Parts[Result]":
+        """New parts of the same kind, from a function cheap enough to run again on every pass."""
+
+    def total(self, function: Callable[[Part], Any], merge: Callable[[Any, Any], Any] = add) -> Any:
+        """One pass, merged in order, so that the result does not depend on timing."""
+        return reduce(merge, self.map(function))
+
+
+class MemoryParts(Parts[Part]):
+    in_memory = True
+
+    def __init__(self, parts: Iterable[Part]) -> None:
+        self.parts = list(parts)
+
+    def map(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        # Work that is already on a side thread has its share of the cores.
+        if len(self.parts) == 1 or threading.current_thread() is not threading.main_thread():
+            return map(function, self.parts)
+        return _pool().map(function, self.parts)
+
+    def view(self, function: Callable[[Part], Result]) -> "MemoryParts[Result]":
+        return MemoryParts(self.map(function))
+
+
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@cache
+def _pool() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(core_count())

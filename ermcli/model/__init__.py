@@ -1,0 +1,1 @@
+"""Fitting, the fitted model, its file, prediction and evaluation."""

@@ -1,0 +1,1 @@
+"""From training risk to true risk: paths, cross-validation, comparison, curves and intervals."""

@@ -1,0 +1,1 @@
+"""The solver: condition, locate, reduce, cvxpy, polish, certify."""
