@@ -1,0 +1,193 @@
+"""What a loss must define. Every method works row by row on scores h and targets y."""
+
+from abc import ABC, abstractmethod
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.objective.component import Component
+
+
+class Loss(Component, ABC):
+    # The target is ±1 for "margin", a class's position for "multiclass", and otherwise a number.
+    kind: ClassVar[Literal["margin", "multiclass", "regression", "count"]]
+    ratio_name: ClassVar[str | None] = None  # what exp(weight) means, if anything
+
+    @abstractmethod
+    def value(self, scores: Array, target: Array) -> Array: ...
+
+    def predict(self, scores: Array) -> Array:
+        """The predicted number, for a loss on numbers."""
+        return scores
+
+    def probability(self, scores: Array) -> Array | None:
+        """The probability of the positive class, or of each class, where the loss implies one."""
+        return None
+
+
+class ConvexLoss(Loss):
+    """A convex loss whose lower limit is zero. A row's multiplier is a candidate for its slope."""
+
+    quadratic: ClassVar[bool] = False
+    saturates: ClassVar[bool] = False  # it can fall for ever, so an optimum may not exist
+
+    @property
+    def bluntness(self) -> float:
+        """The smoothing width that the loss's corners have by nature: 0 at a kink, inf with no corner."""
+        return np.inf
+
+    @property
+    def piecewise_linear(self) -> bool:
+        return False
+
+    @abstractmethod
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array]:
+        """Slope and curvature. With several scores per row, curvature p stands for diag(p) − ppᵀ."""
+
+    @abstractmethod
+    def gap(self, scores: Array, target: Array, multipliers: Array) -> Array:
+        """loss(h) + conjugate(a) − a·h, which is never negative and is zero where a is a slope at h."""
+
+    @abstractmethod
+    def clip(self, multipliers: Array, target: Array) -> Array:
+        """Move multipliers into the conjugate's domain."""
+
+    @abstractmethod
+    def expression(self, scores: Any, target: Array) -> Any:
+        """The loss of each row in cvxpy."""
+
+    def smoothed(self, scores: Array, target: Array, multipliers: Array, width: float) -> tuple[Array, Array]:
+        """Slope a⁺ and curvature of the Moreau envelope at x = h + width·a. The proximal map is x − width·a⁺."""
+        raise NotImplementedError
+
+    def corner_distance(self, scores: Array, target: Array) -> Array:
+        """How far each score is from where the slope changes fast."""
+        raise NotImplementedError
+
+    def freedom(self, scores: Array, target: Array, multipliers: Array, width: float) -> Array:
+        """How cheaply each multiplier can be moved to correct the certificate."""
+        if width:
+            return self.smoothed(scores, target, multipliers, width)[1]
+        return self.derivatives(scores, target)[1]
+
+    def growth(self, moves: Array, target: Array) -> Array:
+        """For a loss that saturates: values per row, all non-negative if `moves` never raises its loss."""
+        raise NotImplementedError
+
+    def first_score(self, mean_target: float) -> float:
+        """A constant score from which to start."""
+        return mean_target if self.kind == "regression" else 0.0
+
+
+class CurveLoss(ConvexLoss):
+    """A loss φ(t) of one number per row: the residual h − y, or how far the margin y·h falls short."""
+
+    margin_goal: ClassVar[float] = 0.0
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        """The least and greatest slope of φ."""
+        return -np.inf, np.inf
+
+    @abstractmethod
+    def curve(self, t: Array) -> Array: ...
+
+    @abstractmethod
+    def curve_derivatives(self, t: Array) -> tuple[Array, Array]: ...
+
+    @abstractmethod
+    def curve_conjugate(self, s: Array) -> Array: ...
+
+    @abstractmethod
+    def curve_expression(self, t: Any) -> Any: ...
+
+    def curve_smoothed(self, t: Array, s: Array, width: float) -> tuple[Array, Array]:
+        """Slope and curvature of φ's envelope at t + width·s. Only a loss with a corner needs it."""
+        raise NotImplementedError
+
+    def curve_distance(self, t: Array) -> Array:
+        return np.abs(t)
+
+    def argument(self, scores: Array, target: Array) -> Array:
+        return self.margin_goal - target * scores if self.kind == "margin" else scores - target
+
+    def turned(self, slopes: Array, target: Array) -> Array:
+        """Slopes in t as slopes in h, and back again."""
+        return -target * slopes if self.kind == "margin" else slopes
+
+    def value(self, scores: Array, target: Array) -> Array:
+        return self.curve(self.argument(scores, target))
+
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array]:
+        slope, curvature = self.curve_derivatives(self.argument(scores, target))
+        return self.turned(slope, target), curvature
+
+    def smoothed(self, scores: Array, target: Array, multipliers: Array, width: float) -> tuple[Array, Array]:
+        t, s = self.argument(scores, target), self.turned(multipliers, target)
+        slope, curvature = self.curve_smoothed(t, s, width)
+        return self.turned(slope, target), curvature
+
+    def gap(self, scores: Array, target: Array, multipliers: Array) -> Array:
+        t, s = self.argument(scores, target), self.turned(multipliers, target)
+        return np.maximum(self.curve(t) - s * t + self.curve_conjugate(s), 0.0)
+
+    def clip(self, multipliers: Array, target: Array) -> Array:
+        return self.turned(np.clip(self.turned(multipliers, target), *self.slopes), target)
+
+    def corner_distance(self, scores: Array, target: Array) -> Array:
+        return self.curve_distance(self.argument(scores, target))
+
+    def growth(self, moves: Array, target: Array) -> Array:
+        return (target * moves)[:, None]
+
+    def expression(self, scores: Any, target: Array) -> Any:
+        import cvxpy as cp
+
+        if self.kind == "margin":
+            return self.curve_expression(self.margin_goal - cp.multiply(target, scores))
+        return self.curve_expression(scores - target)
+
+
+class KinkLoss(CurveLoss):
+    """φ(t) = max(lo·t, hi·t), where lo and hi are its `slopes`."""
+
+    @property
+    def bluntness(self) -> float:
+        return 0.0
+
+    @property
+    def piecewise_linear(self) -> bool:
+        return True
+
+    def curve(self, t: Array) -> Array:
+        low, high = self.slopes
+        return np.maximum(low * t, high * t) + 0.0
+
+    def curve_derivatives(self, t: Array) -> tuple[Array, Array]:
+        low, high = self.slopes
+        return (t > 0) * high + (t < 0) * low, np.zeros_like(t)
+
+    def curve_smoothed(self, t: Array, s: Array, width: float) -> tuple[Array, Array]:
+        wanted = s + t / width
+        slope = np.clip(wanted, *self.slopes)
+        return slope, (slope == wanted) / width
+
+    def curve_conjugate(self, s: Array) -> Array:
+        return np.zeros_like(s)
+
+    def curve_expression(self, t: Any) -> Any:
+        import cvxpy as cp
+
+        low, high = self.slopes
+        return cp.maximum(low * t, high * t)
+
+    def curve_freedom(self, s: Array) -> Array:
+        low, high = self.slopes
+        return (s - low) * (high - s) / (high - low) ** 2
+
+    def freedom(self, scores: Array, target: Array, multipliers: Array, width: float) -> Array:
+        if not self.piecewise_linear:
+            return super().freedom(scores, target, multipliers, width)
+        # It vanishes at either slope, so a correction stays inside the conjugate's domain.
+        return self.curve_freedom(self.turned(multipliers, target)) / width

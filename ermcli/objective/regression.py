@@ -1,0 +1,246 @@
+"""Losses on numbers."""
+
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.objective.component import Parameter
+from ermcli.objective.loss import ConvexLoss, CurveLoss, KinkLoss
+from ermcli.objective.numerics import x_log_x
+
+
+class Squared(CurveLoss):
+    name = "squared"
+    kind = "regression"
+    formula = "e²"
+    stands_for = "Gaussian noise"
+    quadratic = True
+
+    def curve(self, t: Array) -> Array:
+        return t * t
+
+    def curve_derivatives(self, t: Array) -> tuple[Array, Array]:
+        return 2 * t, np.full_like(t, 2.0)
+
+    def curve_conjugate(self, s: Array) -> Array:
+        return s * s / 4
+
+    def curve_expression(self, t: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.square(t)
+
+
+class Absolute(KinkLoss):
+    name = "absolute"
+    kind = "regression"
+    formula = "|e|"
+    stands_for = "Laplace noise"
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+
+class Huber(CurveLoss):
+    name = "huber"
+    kind = "regression"
+    formula = "e²/2 if |e| < δ, else δ(|e| − δ/2)"
+    stands_for = "Gaussian noise with Laplace tails"
+    parameters = (
+        Parameter(
+            "delta",
+            "The residual δ at which the Huber loss turns linear.",
+            lambda delta: 0 < delta < np.inf,
+            "above 0",
+            per_spread=1.345,
+        ),
+    )
+    delta: float
+
+    @property
+    def bluntness(self) -> float:
+        return 1.0
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -self.delta, self.delta
+
+    def curve(self, t: Array) -> Array:
+        slope = np.clip(t, *self.slopes)
+        return slope * (t - slope / 2)
+
+    def curve_derivatives(self, t: Array) -> tuple[Array, Array]:
+        slope = np.clip(t, *self.slopes)
+        return slope, (slope == t).astype(float)
+
+    def curve_smoothed(self, t: Array, s: Array, width: float) -> tuple[Array, Array]:
+        slope, curvature = self.curve_derivatives((t + width * s) / (1 + width))
+        return slope, curvature / (1 + width)
+
+    def curve_conjugate(self, s: Array) -> Array:
+        return s * s / 2
+
+    def curve_expression(self, t: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.huber(t, self.delta) / 2
+
+
+class LogCosh(CurveLoss):
+    name = "log-cosh"
+    kind = "regression"
+    formula = "log cosh e"
+    stands_for = "hyperbolic secant noise"
+
+    @property
+    def bluntness(self) -> float:
+        return 1.0
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def curve(self, t: Array) -> Array:
+        # Past 20, cosh is exp/2 to the last digit. Below it, this form keeps the digits of tiny residuals.
+        size = np.abs(t)
+        capped = np.minimum(size, 20.0)
+        rise = np.expm1(capped)
+        return np.log1p(rise * rise / (2 * rise + 2)) + (size - capped)
+
+    def curve_derivatives(self, t: Array) -> tuple[Array, Array]:
+        slope = np.tanh(t)
+        return slope, 1 - slope * slope
+
+    def curve_smoothed(self, t: Array, s: Array, width: float) -> tuple[Array, Array]:
+        shifted = t + width * s
+        slope, curvature = np.sign(shifted), np.zeros_like(t)
+        near = np.flatnonzero(np.abs(shifted) < width + 20)
+        size = np.abs(shifted[near])
+        # Newton's method climbs to the root of the concave p + width·tanh p = size.
+        point = np.maximum(size - width, size / (1 + width))
+        for _ in range(60):
+            rise, bend = self.curve_derivatives(point)
+            miss = size - point - width * rise
+            if not np.any(miss > 1e-15 * size):
+                break
+            point += miss / (1 + width * bend)
+        slope[near] *= rise
+        curvature[near] = bend / (1 + width * bend)
+        return slope, curvature
+
+    def curve_conjugate(self, s: Array) -> Array:
+        small = np.clip(s, -0.5, 0.5)
+        near_zero = small * np.arctanh(small) + np.log1p(-small * small) / 2
+        return np.where(s == small, near_zero, (x_log_x(1 + s) + x_log_x(1 - s)) / 2)
+
+    def curve_expression(self, t: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.logistic(2 * t) - t - np.log(2)
+
+
+class Quantile(KinkLoss):
+    name = "quantile"
+    kind = "regression"
+    formula = "max(τ(y − h), (τ − 1)(y − h))"
+    stands_for = "asymmetric Laplace noise"
+    parameters = (
+        Parameter("tau", "The quantile τ to fit.", lambda tau: 0 < tau < 1, "between 0 and 1", default=0.5),
+    )
+    tau: float
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -self.tau, 1 - self.tau
+
+
+class EpsilonInsensitive(KinkLoss):
+    name = "epsilon-insensitive"
+    kind = "regression"
+    formula = "max(|e| − ε, 0)"
+    stands_for = "support vector regression; flat noise with Laplace tails"
+    parameters = (
+        Parameter(
+            "epsilon",
+            "The residual ε below which a row costs nothing.",
+            lambda epsilon: 0 <= epsilon < np.inf,
+            "at least 0",
+            per_spread=0.1,
+        ),
+    )
+    epsilon: float
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        return -1.0, 1.0
+
+    def _beyond(self, t: Array) -> Array:
+        return t - np.clip(t, -self.epsilon, self.epsilon)
+
+    def curve(self, t: Array) -> Array:
+        return np.abs(self._beyond(t))
+
+    def curve_derivatives(self, t: Array) -> tuple[Array, Array]:
+        return super().curve_derivatives(self._beyond(t))
+
+    def curve_smoothed(self, t: Array, s: Array, width: float) -> tuple[Array, Array]:
+        above, below = s + (t - self.epsilon) / width, s + (t + self.epsilon) / width
+        rising, falling = np.clip(above, 0.0, 1.0), np.clip(below, -1.0, 0.0)
+        return rising + falling, ((rising == above) | (falling == below)) / width
+
+    def curve_conjugate(self, s: Array) -> Array:
+        return self.epsilon * np.abs(s)
+
+    def curve_distance(self, t: Array) -> Array:
+        return np.abs(np.abs(t) - self.epsilon)
+
+    def curve_freedom(self, s: Array) -> Array:
+        return np.abs(s) * (1 - np.abs(s)) if self.epsilon else super().curve_freedom(s)
+
+    def curve_expression(self, t: Any) -> Any:
+        import cvxpy as cp
+
+        return cp.pos(cp.abs(t) - self.epsilon)
+
+
+class Poisson(ConvexLoss):
+    name = "poisson"
+    kind = "count"
+    formula = "exp(h) − y·h + y·log y − y"
+    stands_for = "Poisson likelihood"
+    ratio_name = "rate ratio"
+    saturates = True
+
+    def predict(self, scores: Array) -> Array:
+        with np.errstate(over="ignore"):
+            return np.exp(scores)
+
+    def value(self, scores: Array, target: Array) -> Array:
+        # As y·(exp(e) − 1 − e) with e = h − log y, large counts do not cancel.
+        counted = target > 0
+        excess = scores - np.log(np.where(counted, target, 1.0))
+        with np.errstate(over="ignore", invalid="ignore"):
+            return np.where(counted, target * (np.expm1(excess) - excess), np.exp(scores))
+
+    def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array]:
+        mean = self.predict(scores)
+        return mean - target, mean
+
+    def gap(self, scores: Array, target: Array, multipliers: Array) -> Array:
+        return self.value(scores, target + multipliers)
+
+    def clip(self, multipliers: Array, target: Array) -> Array:
+        return np.maximum(multipliers, -target)
+
+    def growth(self, moves: Array, target: Array) -> Array:
+        return np.column_stack([-moves, moves * (target > 0)])
+
+    def first_score(self, mean_target: float) -> float:
+        return float(np.log(mean_target)) if mean_target > 0 else 0.0
+
+    def expression(self, scores: Any, target: Array) -> Any:
+        import cvxpy as cp
+
+        return cp.exp(scores) - cp.multiply(target, scores) + x_log_x(target) - target
