@@ -1,0 +1,80 @@
+"""Linear constraints on the weights. With several classes, each class's weights obey them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.errors import UsageError
+from ermcli.objective.constraint_parser import Comparison, parse_constraint
+from ermcli.objective.naming import find_weights
+
+
+@dataclass(frozen=True)
+class Constraints:
+    """Signs, and rows of matrix·w ≤ bound (= where `equal`), in the table's units."""
+
+    names: Sequence[str]
+    nonneg: Array
+    nonpos: Array
+    matrix: Array
+    bound: Array
+    equal: Array
+    texts: Sequence[str]  # one per row of the matrix
+
+    def binding(self, weights: Array) -> list[str]:
+        """The constraints that these weights, of one class or of any, meet with equality."""
+        weights = weights.reshape(len(self.names), -1)
+        at_zero = (weights == 0).any(axis=1)
+        signs = [
+            f"{self.names[at]} {relation} 0"
+            for relation, limited in ((">=", self.nonneg), ("<=", self.nonpos))
+            for at in np.flatnonzero(limited & at_zero)
+        ]
+        size = np.abs(self.matrix) @ np.abs(weights) + np.abs(self.bound)[:, None]
+        tight = (self.bound[:, None] - self.matrix @ weights <= 1e-9 * size).any(axis=1)
+        return list(dict.fromkeys(signs + [self.texts[at] for at in np.flatnonzero(tight)]))
+
+
+def build_constraints(
+    names: Sequence[str],
+    columns: Sequence[str],
+    nonneg: Sequence[str] = (),
+    nonpos: Sequence[str] = (),
+    texts: Sequence[str] = (),
+) -> Constraints | None:
+    """`names` are the weights, and `columns` the column that each comes from. None if nothing is limited."""
+    if not (nonneg or nonpos or texts):
+        return None
+
+    def marked(patterns: Sequence[str], flag: str) -> Array:
+        mask = np.zeros(len(names), dtype=bool)
+        mask[[at for pattern in patterns for at in find_weights(pattern, names, columns, flag)]] = True
+        return mask
+
+    def position_of(name: str) -> int:
+        first, *others = find_weights(name, names, columns, "It")
+        if others:
+            raise UsageError(f"{name!r} stands for several weights. Name one, such as `{names[first]}`.")
+        return first
+
+    never_negative, never_positive = marked(nonneg, "--nonneg"), marked(nonpos, "--nonpos")
+    rows: list[tuple[Comparison, str]] = []
+    for text in texts:
+        for row in parse_constraint(text, len(names), position_of):
+            first, *others = np.flatnonzero(row.coefficients)
+            if others or row.bound:
+                rows.append((row, text))
+            else:  # as a sign, its zero is exact
+                never_negative[first] |= row.equal or row.coefficients[first] < 0
+                never_positive[first] |= row.equal or row.coefficients[first] > 0
+    return Constraints(
+        names,
+        never_negative,
+        never_positive,
+        np.array([row.coefficients for row, _ in rows]).reshape(len(rows), len(names)),
+        np.array([row.bound for row, _ in rows]),
+        np.array([row.equal for row, _ in rows], dtype=bool),
+        [text for _, text in rows],
+    )
