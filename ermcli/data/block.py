@@ -36,6 +36,9 @@ class Block:
     def scores(self, weights: Array, intercept: Array | float) -> Array:
         scores = self.features.times(weights)
         scores += intercept
+        return self.offset_added(scores)
+
+    def offset_added(self, scores: Array) -> Array:
         return scores if self.offset is None else (scores.T + self.offset).T
 
     def rows(self, which: Array | slice) -> "Block":

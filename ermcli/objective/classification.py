@@ -180,7 +180,9 @@ class Multinomial(ConvexLoss):
         log_probability = self._log_probability(scores)
         terms = x_log_x(multipliers) - multipliers * log_probability
         shortfall = multipliers[own]
-        terms[own] = (1 + shortfall) * (np.log1p(np.where(shortfall > -1, shortfall, 0.0)) - log_probability[own])
+        terms[own] = (1 + shortfall) * (
+            np.log1p(np.where(shortfall > -1, shortfall, 0.0)) - log_probability[own]
+        )
         return np.maximum(_row_sums(terms), 0.0)
 
     def growth(self, moves: Array, target: Array) -> Array:

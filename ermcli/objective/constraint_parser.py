@@ -54,7 +54,9 @@ class _Parser:
         while not found or self.waiting[-1].kind != "end":
             relation = self.waiting.pop()
             if relation.text not in ("<=", ">=", "=="):
-                self._fail(relation, "Expected +, -, *, /, <=, >= or ==; put `back quotes` round an odd name.")
+                self._fail(
+                    relation, "Expected +, -, *, /, <=, >= or ==; put `back quotes` round an odd name."
+                )
             right = self._sum(0)
             excess = right - left if relation.text == ">=" else left - right
             if not np.isfinite(excess).all():

@@ -38,6 +38,11 @@ class ConvexLoss(Loss):
         return np.inf
 
     @property
+    def slope_range(self) -> float:
+        """About how far the slope changes across a corner."""
+        return 1.0
+
+    @property
     def piecewise_linear(self) -> bool:
         return False
 
@@ -89,6 +94,11 @@ class CurveLoss(ConvexLoss):
     def slopes(self) -> tuple[float, float]:
         """The least and greatest slope of φ."""
         return -np.inf, np.inf
+
+    @property
+    def slope_range(self) -> float:
+        low, high = self.slopes
+        return high - low if high - low < np.inf else 1.0
 
     @abstractmethod
     def curve(self, t: Array) -> Array: ...

@@ -14,6 +14,8 @@ def find_weights(pattern: str, names: Sequence[str], columns: Sequence[str], fla
         lambda name: name.strip().casefold() == folded,
         lambda name: fnmatchcase(name.casefold(), folded),
     ):
-        if found := [at for at, pair in enumerate(zip(names, columns, strict=True)) if any(map(matches, pair))]:
+        if found := [
+            at for at, pair in enumerate(zip(names, columns, strict=True)) if any(map(matches, pair))
+        ]:
             return found
     raise UsageError(f"{flag} names {pattern!r}, which is not in the model. {suggestion(pattern, names)}")

@@ -16,7 +16,9 @@ class ElasticNet(Penalty):
     formula = "α Σ|wⱼ| + (1 − α) Σwⱼ²"
     stands_for = "product of Laplace and Gaussian priors"
     parameters: tuple[Parameter, ...] = (  # type: ignore[misc]
-        Parameter("alpha", "The share α of l1 in the elastic net.", lambda a: 0 <= a <= 1, "from 0 to 1", 0.5),
+        Parameter(
+            "alpha", "The share α of l1 in the elastic net.", lambda a: 0 <= a <= 1, "from 0 to 1", 0.5
+        ),
     )
     alpha: float
 
@@ -120,7 +122,9 @@ class Lp(Penalty):
             if p_norm(sizes, self._dual_power) <= reach:
                 shrunk = Proximal(0 * sizes, sizes / reach, np.full(len(sizes), 1 / reach))
             else:
-                shrunk = max_norm_prox(sizes, reach) if self.p == np.inf else p_norm_prox(sizes, reach, self.p)
+                shrunk = (
+                    max_norm_prox(sizes, reach) if self.p == np.inf else p_norm_prox(sizes, reach, self.p)
+                )
             signs = np.sign(weights[counted])
             point[counted] = signs * shrunk.point / unit
             slope[counted] = self.lam * unit * signs * shrunk.slope

@@ -1,0 +1,123 @@
+"""Step 6: a bound on a candidate's excess objective, computed on all rows.
+
+For any multipliers a and prices ν, the excess is at most the sum of the Fenchel–Young terms of the rows,
+the penalty and the constraints. None is negative, so the sum never cancels as primal minus dual would.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from ermcli.arrays import EPSILON, Array
+from ermcli.data.block import Block
+from ermcli.solve.restraint import Duals
+from ermcli.solve.rowstate import Point, bend
+from ermcli.solve.step import Model
+from ermcli.solve.task import Candidate, Task
+
+CORRECTIONS = 5
+FEASIBLE = 1e-11
+FLOOR = 1e9  # the objective counts as at least this many times its own rounding error
+
+
+@dataclass(frozen=True)
+class Verdict:
+    candidate: Candidate
+    risk: float
+    penalty: float
+    gap: float
+
+
+def certify(task: Task, candidate: Candidate, tol: float) -> Verdict:
+    """Correct the multipliers, never the weights, until the relative gap is within `tol`."""
+    risk, restraint, point = task.risk, task.restraint, candidate.point
+    penalty, best, size = restraint.penalty.value(point.theta), np.inf, 0.0
+    for attempt in range(CORRECTIONS + 2):
+        gradient, slope_square = risk.pull(candidate.multipliers)
+        value, row_gap = risk.value_and_gap(point, candidate.multipliers)
+        objective = value + penalty
+        if not np.isfinite(objective) or restraint.violation(point.theta) > FEASIBLE:
+            return Verdict(candidate, value, penalty, np.inf)
+        # No loss or penalty is negative, so the objective is a bound too.
+        best = min(best, objective, _bound(task, candidate, gradient, slope_square, value, row_gap))
+        size = max(size, objective, 1e-300)
+        if best > tol * size and (attempt == 1 or best < 1e3 * tol * size):
+            size = max(size, FLOOR * _rounding_cost(task, point))
+        if (
+            best <= tol * size
+            or attempt > CORRECTIONS
+            or not task.live.any()
+            or not np.isfinite(slope_square)
+        ):
+            break
+        candidate = _corrected(task, candidate, gradient, cheaply=attempt == 0)
+    return Verdict(candidate, value, penalty, best / size)
+
+
+def _bound(
+    task: Task, candidate: Candidate, gradient: Array, slope_square: float, value: float, row_gap: float
+) -> float:
+    restraint, scaling, theta = task.restraint, task.risk.scaling, candidate.theta
+    penalty, prices = restraint.penalty, restraint.priced(candidate.duals.prices)
+    slope = -(gradient + prices @ restraint.matrix) * task.live
+    # A column's sum is only known to rounding. So much is forgiven, and charged at the weight's own size.
+    sizes = scaling.per_weight((scaling.stored_size + np.abs(scaling.centre)) / scaling.scale, 1.0)
+    allowance = 32 * EPSILON * (np.sqrt(slope_square) * sizes + np.abs(prices) @ np.abs(restraint.matrix))
+    forgiven = np.clip(candidate.duals.slope * task.live - slope, -allowance, allowance)
+    slope = np.where(np.abs(forgiven) < allowance, candidate.duals.slope * task.live, slope + forgiven)
+    others = np.abs(forgiven) @ np.abs(theta) + np.abs(prices) @ np.abs(
+        restraint.matrix @ theta - restraint.bound
+    )
+    allowed, paid = restraint.allowed(slope), penalty.value(theta)
+
+    def shrunk(share: float) -> float:
+        """With every multiplier times `share`. A row's term is convex in it, and equals its loss at 0."""
+        penalty_gap = max(paid + penalty.conjugate(share * allowed) - share * (slope @ theta), 0.0)
+        return share * (row_gap + others) + (1 - share) * value + penalty_gap
+
+    pressure = penalty.pressure(allowed).max(initial=0.0)
+    with np.errstate(over="ignore", invalid="ignore"):
+        bounds = [shrunk(1.0), *([shrunk(1 / pressure)] if 1 < pressure < np.inf else [])]
+    return min((bound for bound in bounds if bound >= 0), default=np.inf)
+
+
+def _corrected(task: Task, candidate: Candidate, gradient: Array, cheaply: bool) -> Candidate:
+    """Move the multipliers as a Newton step would, which makes them stationary to rounding."""
+    risk, restraint, point = task.risk, task.restraint, candidate.point
+    loss, multipliers, width = risk.loss, candidate.multipliers, candidate.width
+    if loss.piecewise_linear and not width:
+        width = 1e3 * risk.scaling.rounding(point.theta) / loss.slope_range or 1e-12
+    exempt = np.flatnonzero(task.live & restraint.penalty.exempt)
+    # Squares bear any slope at a small cost, so often only the unpenalised coordinates need work.
+    cheaply = cheaply and restraint.smooth and len(exempt) > 0
+    which = exempt if cheaply else task.working_set(point.theta, gradient)
+
+    def freedom(block: Block, current: Array) -> Array:
+        return loss.freedom(point.scores(block), block.target, current, width)
+
+    curvature = risk.curvature(lambda block: freedom(block, multipliers.of(block)), which)
+    typical = float(curvature.diagonal.mean()) or 1 / (width or 1.0)
+    model = Model(
+        point.theta[which], gradient[which], curvature, curvature.resolution * (curvature.diagonal + typical)
+    )
+    step = task.step(model, which, replace(candidate, softness=1e-4), 1e-7)
+    move = Point(risk.scaling, step.move, move=True)
+
+    def corrected(block: Block, current: Array) -> Array:
+        return loss.clip(current + bend(freedom(block, current), move.scores(block)), block.target)
+
+    duals = Duals(2 * restraint.penalty.square * point.theta, step.duals.prices) if cheaply else step.duals
+    return replace(candidate, multipliers=multipliers.then(corrected), duals=duals)
+
+
+def _rounding_cost(task: Task, point: Point) -> float:
+    """The mean change in loss when each score moves by its rounding error."""
+    loss, error = task.risk.loss, task.risk.scaling.rounding(point.theta)
+
+    def change(block: Block) -> Array:
+        scores = point.scores(block)
+        nudge = error if scores.ndim == 1 else error * (np.arange(scores.shape[1]) == block.target[:, None])
+        moved = np.maximum(loss.value(scores + nudge, block.target), loss.value(scores - nudge, block.target))
+        return np.maximum(moved - loss.value(scores, block.target), 0.0)
+
+    return task.risk.mean(change)

@@ -1,0 +1,113 @@
+"""Step 4: state a task in cvxpy, with its true loss, penalty and constraints, and solve it."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.errors import UsageError, suggestion
+from ermcli.solve.restraint import Restraint
+from ermcli.solve.rowstate import Multipliers
+from ermcli.solve.task import Candidate, Task
+
+DEFAULT_SOLVER = "CLARABEL"  # unnamed, cvxpy would send quadratic problems to OSQP at a loose tolerance
+TRUST = 100.0  # in units of the reach
+
+
+def installed_solver(name: str) -> str:
+    import cvxpy as cp
+
+    installed = cp.installed_solvers()
+    if name.upper() not in installed:
+        raise UsageError(f"--solver {name} is not installed for cvxpy. {suggestion(name, installed)}")
+    return name.upper()
+
+
+def restraint_in_cvxpy(restraint: Restraint, theta: Any) -> tuple[Any, list[Any]]:
+    """The penalty and the constraints on an expression for θ."""
+    conditions = []
+    for sign, limit in ((-1, restraint.lower), (1, restraint.upper)):
+        if (limit == 0).any():
+            conditions.append(sign * theta[np.flatnonzero(limit == 0)] <= 0)
+    matrix, bound, equal = restraint.matrix, restraint.bound, restraint.equal
+    if equal.any():
+        conditions.append(matrix[equal] @ theta == bound[equal])
+    if not equal.all():
+        conditions.append(matrix[~equal] @ theta <= bound[~equal])
+    return restraint.penalty.expression(theta), conditions
+
+
+def solve_in_cvxpy(task: Task, rows: Block, start: Candidate, reach: float, solver: str) -> Candidate | None:
+    """`rows` are all the task's rows. The unknown is the step from `start`, in units of `reach`."""
+    import cvxpy as cp
+
+    risk, which, anchor = task.risk, task.everything, start.theta
+    step = cp.Variable(len(which))
+    cost, conditions = restraint_in_cvxpy(task.restraint.restricted(which), anchor[which] + reach * step)
+    size = max(task.objective(start.point), 1e-300)
+    if len(rows):
+        scores = start.point.scores(rows)
+        moves = cp.Variable(scores.size)
+        conditions.append(link := _design(task, rows) @ step == moves)
+        shaped = moves if scores.ndim == 1 else moves.reshape(scores.shape, order="C")
+        shares = rows.weighted(np.ones(len(rows))) / risk.mass
+        cost += shares @ risk.loss.expression(scores + reach * shaped, rows.target)
+    if (rest := risk.rest) is not None:
+        cost += reach * rest.gradient_at(anchor)[which] @ step
+        if len(rest.which):
+            # Rounding can leave a singular Hessian slightly indefinite.
+            matrix = rest.matrix + 1e-12 * np.diag(rest.matrix.diagonal())
+            cost += cp.quad_form(step, cp.psd_wrap(reach**2 / 2 * matrix))
+        conditions += [step <= TRUST, step >= -TRUST]  # a bare linear term may have no minimum
+        size *= 1e-3 if len(rows) else 1e-4
+    problem = cp.Problem(cp.Minimize(cost / size), conditions)
+    if not _solved(problem, solver) or not np.isfinite(step.value).all():
+        return None
+    theta, multipliers = anchor.copy(), Multipliers()
+    theta[which] += reach * step.value
+    if len(rows) and link.dual_value is not None:
+        slopes = (link.dual_value.reshape(scores.shape).T * size / reach / shares).T
+        multipliers = multipliers.overridden(rows.ids, risk.loss.clip(slopes, rows.target))
+    return replace(
+        start, point=risk.at(task.restraint.allowed(theta)), multipliers=multipliers, curvature=None
+    )
+
+
+def _design(task: Task, rows: Block) -> Any:
+    """The scores' derivatives in the live coordinates."""
+    from scipy import sparse
+
+    scaling, features = task.risk.scaling, rows.features
+    if scaling.classes == 1 and features.sparse is None:
+        columns = task.everything[task.everything < scaling.width]
+        return scaling.design(features.columns(columns), columns)[:, : len(task.everything)]
+    split = features.dense_width
+    pieces: list[Array] = [features.dense - scaling.centre[:split], np.ones((len(rows), 1))]
+    if features.sparse is not None:
+        pieces.insert(1, features.sparse)
+    design = sparse.hstack(list(map(sparse.csr_array, pieces))) @ sparse.diags_array(
+        1 / np.append(scaling.scale, 1)
+    )
+    return sparse.kron(design, sparse.eye_array(scaling.classes), format="csc")[:, task.everything]
+
+
+def _solved(problem: Any, solver: str) -> bool:
+    """Whether the solver offers a point. Its own word on that point's quality is of no account."""
+    import cvxpy as cp
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        try:
+            data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+        except cp.SolverError as error:
+            raise UsageError(
+                f"--solver {solver} cannot take this loss and penalty. Leave it out to use {DEFAULT_SOLVER}."
+            ) from error
+        try:
+            problem.unpack_results(chain.solve_via_data(problem, data), chain, inverse)
+        except cp.SolverError:
+            return False
+    return problem.status in cp.settings.SOLUTION_PRESENT

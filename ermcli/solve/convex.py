@@ -1,0 +1,124 @@
+"""Certified optima of a convex problem, at one λ or at many."""
+
+from dataclasses import replace
+from functools import cached_property
+from typing import NoReturn
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.errors import SeparationError
+from ermcli.objective.loss import ConvexLoss
+from ermcli.solve.condition import Conditioned
+from ermcli.solve.pipeline import optimum
+from ermcli.solve.polish import refined
+from ermcli.solve.problem import Certificate, Problem, Settings, Solution
+from ermcli.solve.rank import find_dependent
+from ermcli.solve.restraint import build_restraint
+from ermcli.solve.risk import Risk
+from ermcli.solve.separation import runaway_direction, runaway_levels
+from ermcli.solve.start import candidate_at, cold_start, feasible_weights
+from ermcli.solve.task import Candidate, Task
+
+REFINED_CELLS = 300_000  # extended precision is slow, so larger tables get it only when they need it
+
+
+class ConvexSolver:
+    def __init__(self, problem: Problem, settings: Settings, data: Conditioned) -> None:
+        assert isinstance(problem.loss, ConvexLoss)
+        self.problem, self.settings, self.data, self.scaling = problem, settings, data, data.scaling
+        self.risk = Risk(
+            data.rows, problem.loss, data.scaling, data.count, data.mass, data.cells, data.dense_width
+        )
+        self._prepared: dict[bytes, tuple[Risk, Array, Array]] = {}
+
+    def solve(self, lam: float, start: Solution | None = None) -> Solution:
+        task, dependent = self.task(lam)
+        if start is None:
+            first = cold_start(task, self._feasible_weights)
+        else:
+            first = candidate_at(task, self.scaling.point_of(start.weights, start.intercept))
+        verdict, source = optimum(
+            task, first, start is not None, self.settings, lambda located: self._check_finite(task, located)
+        )
+        weights, intercept = self.scaling.table_weights(self._centred(task, verdict.candidate.theta))
+        plain = task.restraint.smooth and task.restraint.penalty.exempt.all() and task.live.any()
+        if task.risk.loss.quadratic and plain and (task.risk.precise or self.data.cells <= REFINED_CELLS):
+            weights, intercept = refined(task, self.problem.rows, verdict.candidate)
+        exempt = task.restraint.penalty.exempt[:: self.scaling.classes][:-1]
+        constant = np.flatnonzero(self.data.idle & exempt & ~task.live[:: self.scaling.classes][:-1])
+        return Solution(
+            weights,
+            intercept,
+            float(verdict.risk),
+            verdict.penalty,
+            Certificate("optimal", float(verdict.gap), source),
+            self._named(constant),
+            self._named(dependent),
+        )
+
+    def task(self, lam: float) -> tuple[Task, Array]:
+        """The problem at this λ, and the columns left out because others span them."""
+        restraint = build_restraint(self.problem, self.scaling, lam)
+        key = restraint.penalty.exempt.tobytes()
+        if key not in self._prepared:
+            live = self.scaling.per_weight(~self.data.idle, self.problem.intercept) | restraint.tied
+            self._prepared[key] = self._without_dependent(Task(self.risk, restraint, live))
+        risk, live, dependent = self._prepared[key]
+        return Task(risk, restraint, live), dependent
+
+    def _without_dependent(self, task: Task) -> tuple[Risk, Array, Array]:
+        scaling, restraint = self.scaling, task.restraint
+        if task.risk.loss.saturates and len(levels := runaway_levels(task)):
+            self._refuse(levels)
+        free = (task.live & restraint.penalty.exempt & ~restraint.limited & ~restraint.tied)[
+            :: scaling.classes
+        ]
+        order = np.append(scaling.width, self._file_order)
+        rank = find_dependent(task.risk, replace(scaling, classes=1), order[free[order]])
+        live = task.live & ~scaling.per_weight(np.isin(np.arange(scaling.width), rank.dependent), False)
+        return replace(task.risk, precise=True) if rank.delicate else task.risk, live, rank.dependent
+
+    @cached_property
+    def _file_order(self) -> Array:
+        return np.arange(self.scaling.width) if self.problem.order is None else np.asarray(self.problem.order)
+
+    @cached_property
+    def _feasible_weights(self) -> Array:
+        if self.problem.constraints is None:
+            return np.zeros(self.scaling.width)
+        return feasible_weights(self.problem.constraints, self.scaling.scale)
+
+    def _named(self, columns: Array) -> list[str]:
+        if not len(columns):
+            return []
+        return [self.problem.names[at] for at in self._file_order[np.isin(self._file_order, columns)]]
+
+    def _centred(self, task: Task, theta: Array) -> Array:
+        """Adding one number to every class's score changes nothing, so free rows of θ are made to sum to 0."""
+        if self.scaling.classes == 1:
+            return theta
+        restraint, shaped = task.restraint, self.scaling.shaped(theta)
+        free = self.scaling.shaped(restraint.penalty.exempt & ~restraint.limited & ~restraint.tied)
+        theta = (shaped - free * shaped.mean(axis=1, keepdims=True)).ravel()
+        if self.problem.intercept:
+            self.scaling.shaped(theta)[-1] -= self.scaling.table_weights(theta)[1].mean()
+        return theta
+
+    def _check_finite(self, task: Task, located: Candidate) -> None:
+        if not task.risk.loss.saturates:
+            return
+        direction = runaway_direction(task, located.point)
+        if direction is not None:
+            sizes = np.abs(self._centred(task, direction)).reshape(-1, self.scaling.classes)[:-1].max(axis=1)
+            self._refuse(np.flatnonzero(sizes > 1e-6 * np.abs(direction).max()))
+
+    def _refuse(self, columns: Array) -> NoReturn:
+        names = self._named(columns)
+        listed = ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
+        what = "the rows with a count of zero" if self.problem.loss.kind == "count" else "the classes"
+        raise SeparationError(
+            f"There is no finite optimum: {listed or 'the intercept'} can separate {what}, wholly or in part, "
+            "so the weights would grow without limit. Penalise them, for example with --reg l2.",
+            names,
+        )

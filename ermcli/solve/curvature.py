@@ -1,0 +1,150 @@
+"""The Hessian of the risk on some coordinates, in three forms with one interface."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple, Protocol
+
+import numpy as np
+from scipy.linalg import lapack, solve_triangular
+
+from ermcli.arrays import Array
+
+
+class Stiffness(NamedTuple):
+    """What the penalty and constraints add: diag(diagonal) − raysᵀrays + wallsᵀwalls."""
+
+    diagonal: Array
+    rays: Array | None = None
+    walls: Array | None = None
+
+    def times(self, vector: Array) -> Array:
+        product = self.diagonal * vector
+        if self.rays is not None:
+            product -= (self.rays @ vector) @ self.rays
+        return product if self.walls is None else product + (self.walls @ vector) @ self.walls
+
+
+class Curvature(Protocol):
+    @property
+    def diagonal(self) -> Array: ...
+
+    @property
+    def resolution(self) -> float:
+        """The share of the diagonal below which curvature is lost in rounding."""
+
+    def times(self, vector: Array) -> Array: ...
+
+    def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
+        """Solve (H + added)·x = right."""
+
+
+@dataclass(frozen=True)
+class Gram:
+    """The matrix itself: the fastest form up to a thousand or two coordinates."""
+
+    matrix: Array
+    resolution = 1e-15
+
+    @property
+    def diagonal(self) -> Array:
+        return np.maximum(self.matrix.diagonal(), 0.0)
+
+    def times(self, vector: Array) -> Array:
+        return self.matrix @ vector
+
+    def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
+        matrix = self.matrix.copy() if added.rays is None else self.matrix - added.rays.T @ added.rays
+        matrix.flat[:: len(matrix) + 1] += added.diagonal
+        if added.walls is not None:
+            return _solve_bordered(matrix, added.walls, right)
+        return lapack.dpotrs(cholesky(matrix, self.diagonal + added.diagonal), right, lower=1)[0]
+
+    def updated(self, move: Array, change: Array) -> "Gram":
+        """The BFGS update, from a move and the change in gradient that it brought."""
+        expected = self.matrix @ move
+        if min(move @ change, move @ expected) <= 0:
+            return self
+        gained = np.outer(change, change) / (move @ change)
+        return Gram(self.matrix + gained - np.outer(expected, expected) / (move @ expected))
+
+
+@dataclass(frozen=True)
+class Root:
+    """R with H = RᵀR, from a QR factorisation. It sees columns that the Gram matrix rounds to dependent."""
+
+    factor: Array
+    resolution = 1e-28
+
+    @property
+    def diagonal(self) -> Array:
+        return np.einsum("ij,ij->j", self.factor, self.factor)
+
+    def times(self, vector: Array) -> Array:
+        return (self.factor @ vector) @ self.factor
+
+    def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
+        root = np.diag(np.sqrt(added.diagonal))
+        if added.rays is not None:
+            directions = added.rays / root.diagonal()
+            lengths = np.einsum("ij,ij->i", directions, directions)
+            root -= (directions.T / (1 + np.sqrt(np.maximum(1 - lengths, 0.0)))) @ added.rays
+        floor = np.diag(np.sqrt(self.resolution * (self.diagonal + added.diagonal)))
+        stacked = np.vstack([self.factor, root, floor, *([] if added.walls is None else [added.walls])])
+        # Householder QR needs its heaviest rows first.
+        upper = np.linalg.qr(stacked[np.argsort(-np.abs(stacked).max(axis=1))], mode="r")
+        halfway = solve_triangular(upper, right, trans="T", check_finite=False)
+        return solve_triangular(upper, halfway, check_finite=False)
+
+
+@dataclass(frozen=True)
+class Operator:
+    """Only products with H, for problems too wide to hold it. Solved by conjugate gradients."""
+
+    times: Callable[[Array], Array]
+    diagonal: Array
+    preconditioner: Callable[[Array], Callable[[Array], Array]]  # from an added diagonal to a rough inverse
+    resolution = 1e-15
+
+    def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
+        rough_inverse = self.preconditioner(added.diagonal)
+        solution, residual = np.zeros(len(right)), right.copy()
+        direction = rough_inverse(residual)
+        size, gained, recent = residual @ direction, 0.0, 0.0
+        for _ in range(2000):
+            image = self.times(direction) + added.times(direction)
+            if not (size > 0 and (bending := direction @ image) > 0):
+                break
+            length = size / bending
+            solution += length * direction
+            residual -= length * image
+            # Each step's gain is known exactly, and the latest gains estimate what is left.
+            gained += length * size
+            recent = 0.7 * recent + length * size
+            guided = rough_inverse(residual)
+            size, previous = residual @ guided, size
+            if min(recent, 1e4 * length * size) <= accuracy**2 * gained:
+                break
+            direction = guided + size / previous * direction
+        return solution
+
+
+def cholesky(matrix: Array, sizes: Array) -> Array:
+    """The lower factor (its upper part is junk), lifting the diagonal as far as rounding makes necessary."""
+    factor, failed = lapack.dpotrf(matrix.T, lower=1, clean=0)
+    lift = 1e-14
+    while failed and lift < 1e3:
+        factor, failed = lapack.dpotrf((matrix + np.diag(lift * sizes)).T, lower=1, clean=0, overwrite_a=1)
+        lift *= 30
+    return factor
+
+
+def _solve_bordered(matrix: Array, walls: Array, right: Array) -> Array:
+    """Walls may be so stiff that adding them to the matrix would round the rest away."""
+    sizes = np.sqrt(np.abs(matrix.diagonal())) + 1e-150
+    walls = walls / sizes
+    heights = np.linalg.norm(walls, axis=1) + 1e-150
+    walls /= heights[:, None]
+    inside = matrix / sizes / sizes[:, None] + 1e-15 * np.eye(len(sizes))
+    system = np.block([[inside, walls.T], [walls, -np.diag(heights**-2 + 1e-15)]])
+    solution = lapack.dgesv(system, np.append(right / sizes, np.zeros(len(walls))))[2]
+    return solution[: len(sizes)] / sizes

@@ -1,0 +1,244 @@
+"""Passes that build Σ uᵢ·Dᵢ·zᵢzᵢᵀ in each form of curvature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.data.matrix import Matrix
+from ermcli.data.parts import Parts
+from ermcli.solve.condition import Scaling, column_squares
+from ermcli.solve.curvature import Gram, Operator, Root, cholesky
+from ermcli.solve.rowstate import bend, own_curvature
+
+RowCurvature = Callable[[Block], Array]
+SLAB_CELLS = 1 << 20  # rows are written out in full only this many cells at a time
+DIRECT_SIZE = 1500  # of a matrix that a preconditioner may factor
+
+
+@dataclass(frozen=True)
+class Curved:
+    """A block's rows that have curvature, on the chosen columns."""
+
+    features: Matrix
+    weight: Array  # row weight; times the curvature, where that is one number per row
+    shares: Array | None  # the class probabilities, with several scores per row
+
+    @staticmethod
+    def of(block: Block, curvature: Array, columns: Array) -> "Curved":
+        features = block.features
+        if curvature.ndim == 2:
+            return Curved(features.columns(columns), block.weighted(np.ones(len(block))), curvature)
+        weight = block.weighted(curvature)
+        if np.count_nonzero(weight) < 0.7 * len(weight):
+            rows = np.flatnonzero(weight)
+            if 4 * len(columns) < features.width and features.sparse is None:
+                return Curved(Matrix(features.dense[np.ix_(rows, columns)]), weight[rows], None)
+            features, weight = features.rows(rows), weight[rows]
+        return Curved(features.columns(columns), weight, None)
+
+    def bent(self, moves: Array) -> Array:
+        return self.weight * moves if self.shares is None else self.weight[:, None] * bend(self.shares, moves)
+
+    def slabs(self, cells_per_row: int) -> list["Curved"]:
+        length = max(SLAB_CELLS // cells_per_row, 256)
+        cuts = [slice(start, start + length) for start in range(0, max(len(self.weight), 1), length)]
+        return [
+            Curved(
+                self.features.rows(cut), self.weight[cut], None if self.shares is None else self.shares[cut]
+            )
+            for cut in cuts
+        ]
+
+
+@dataclass(frozen=True)
+class Hessian:
+    """The Hessian on the increasing coordinates `which`, not yet built."""
+
+    rows: Parts[Block]
+    scaling: Scaling
+    mass: float
+    row_curvature: RowCurvature
+    which: Array
+
+    @cached_property
+    def columns(self) -> Array:
+        used = self.which if self.scaling.classes == 1 else np.unique(self.which // self.scaling.classes)
+        return used[used < self.scaling.width]
+
+    @cached_property
+    def places(self) -> Array:
+        """Where `which` stands among the coordinates of the columns and the intercept."""
+        column, label = np.divmod(self.which, self.scaling.classes)
+        return np.searchsorted(self.columns, column) * self.scaling.classes + label
+
+    def _on_curved(self, function: Callable[[Curved], Any]) -> Callable[[Block], Any]:
+        row_curvature, columns = self.row_curvature, self.columns
+        return lambda block: function(Curved.of(block, row_curvature(block), columns))
+
+    def gram(self) -> Gram:
+        scaling, columns = self.scaling, self.columns
+        if scaling.classes > 1:
+            matrix = self.rows.total(self._on_curved(lambda part: _class_gram(part, scaling.classes)))
+        else:
+            matrix = _assembled(*self.rows.total(self._on_curved(_gram_pieces)))
+        for _ in range(2):
+            matrix = scaling.rescaled(matrix.reshape(len(columns) + 1, -1), columns).reshape(matrix.shape).T
+        if len(self.places) < len(matrix):
+            matrix = matrix[np.ix_(self.places, self.places)]
+        matrix /= self.mass
+        return Gram(np.ascontiguousarray(matrix.T))
+
+    def root(self) -> Root:
+        scaling, columns, places = self.scaling, self.columns, self.places
+
+        def merged(upper: Array, more: Array) -> Array:
+            return np.linalg.qr(np.vstack([upper, more]), mode="r")
+
+        def factor(part: Curved) -> Array:
+            upper = np.zeros((1, len(places)))
+            for slab in part.slabs((len(columns) + 1) * scaling.classes**2):
+                upper = merged(upper, _written_out(slab, scaling, columns)[:, places])
+            return upper
+
+        return Root(self.rows.total(self._on_curved(factor), merged) / np.sqrt(self.mass))
+
+    def operator(self, dense_width: int) -> Operator:
+        scaling, columns, places, mass = self.scaling, self.columns, self.places, self.mass
+        parts = self.rows.view(self._on_curved(lambda part: part))
+        centre, scale = scaling.centre[columns], scaling.scale[columns]
+
+        def times(vector: Array) -> Array:
+            spread = np.zeros((len(columns) + 1) * scaling.classes)
+            spread[places] = vector
+            shaped = scaling.shaped(spread)
+            weights = (shaped[:-1].T / scale).T
+            intercept = shaped[-1] - centre @ weights
+            sums = parts.total(
+                lambda part: column_sums(part.features, part.bent(part.features.times(weights) + intercept))
+            )
+            return scaling.rescaled(sums, columns).ravel()[places] / mass
+
+        count, diagonal = parts.total(lambda part: (len(part.weight), _diagonal(part, centre, scale)))
+        diagonal = np.maximum(diagonal.ravel()[places], 0.0) / mass
+        few_rows = count * scaling.classes
+        if few_rows <= DIRECT_SIZE and 32 * few_rows * len(columns) * scaling.classes <= self.rows.room:
+            rows = np.vstack(list(parts.map(lambda part: _written_out(part, scaling, columns))))
+            rows = rows if len(places) == rows.shape[1] else rows[:, places]
+            return Operator(times, diagonal, lambda added: _through_rows(rows, mass, diagonal, added))
+        # Dense columns are the correlated ones; the levels of a category are at right angles to each other.
+        column = self.which // scaling.classes
+        core = np.flatnonzero((column < dense_width) | (column == scaling.width))
+        core = core if len(core) <= DIRECT_SIZE // 4 else core[:0]
+        if len(core) < 2:
+            return Operator(times, diagonal, lambda added: lambda vector: vector / (diagonal + added))
+        inner = Hessian(self.rows, scaling, mass, self.row_curvature, self.which[core]).gram().matrix
+        return Operator(times, diagonal, lambda added: _through_core(inner, core, diagonal, added))
+
+
+def column_sums(features: Matrix, values: Array) -> Array:
+    """Σ [x, 1]·value."""
+    return np.concatenate([features.transposed_times(values), values.sum(axis=0, keepdims=True)])
+
+
+def _gram_pieces(part: Curved) -> tuple[Any, ...]:
+    features, weight = part.features, part.weight
+    if features.sparse is not None and len(weight) * features.width**2 < 1e7:
+        features = Matrix(features.to_dense())  # too small to repay SciPy's overhead
+    dense, sparse, edge = features.dense, features.sparse, column_sums(features, weight)
+    if len(weight) and weight[0] == weight[-1] and (weight == weight[0]).all():
+        square = weight[0] * (dense.T @ dense)
+    else:
+        rooted = dense * np.sqrt(weight)[:, None]
+        square = rooted.T @ rooted
+    if part.features.sparse is None:
+        return edge, square
+    split = part.features.dense_width
+    if sparse is None:
+        return edge, square[:split, :split], square[split:, :split], square[split:, split:]
+    weighted = type(sparse)(
+        (sparse.data * np.repeat(weight, np.diff(sparse.indptr)), sparse.indices, sparse.indptr), sparse.shape
+    ).T
+    return edge, square, weighted @ dense, weighted.tocsr() @ sparse
+
+
+def _assembled(edge: Array, square: Array, across: Array | None = None, corner: Any = None) -> Array:
+    matrix, split = np.empty((len(edge), len(edge))), len(square)
+    matrix[:split, :split] = square
+    if across is not None:
+        matrix[split:-1, :split], matrix[:split, split:-1] = across, across.T
+        matrix[split:-1, split:-1] = corner if isinstance(corner, np.ndarray) else corner.toarray()
+    matrix[-1] = matrix[:, -1] = edge
+    return matrix
+
+
+def _class_gram(part: Curved, classes: int) -> Array:
+    width = part.features.width + 1
+    matrix = np.zeros((classes * width, classes * width))
+    for slab in part.slabs(classes * width):
+        assert slab.shares is not None
+        columns = np.vstack([slab.features.to_dense().T, np.ones(len(slab.weight))])
+        spread = (slab.shares.T * np.sqrt(slab.weight))[:, None, :] * columns
+        spread = spread.reshape(classes * width, -1)
+        matrix -= spread @ spread.T
+    # Each row of diag(p) − ppᵀ sums to zero, which gives the diagonal blocks without cancellation.
+    blocks, own = matrix.reshape(classes, width, classes, width), np.arange(classes)
+    blocks[own, :, own] = 0.0
+    blocks[own, :, own] = -blocks.sum(axis=2)
+    return blocks.transpose(1, 0, 3, 2).reshape(matrix.shape)
+
+
+def _written_out(part: Curved, scaling: Scaling, columns: Array) -> Array:
+    """B with BᵀB equal to the part's Hessian. The part holds only `columns`."""
+    design = scaling.design(part.features, columns)
+    design *= np.sqrt(part.weight)[:, None]
+    if part.shares is None:
+        return design
+    roots = np.sqrt(part.shares)[:, :, None] * (np.eye(scaling.classes) - part.shares[:, None, :])
+    return np.einsum("ij,ikl->ikjl", design, roots).reshape(-1, design.shape[1] * scaling.classes)
+
+
+def _diagonal(part: Curved, centre: Array, scale: Array) -> Array:
+    weights = [part.weight] if part.shares is None else part.weight * own_curvature(part.shares).T
+
+    def squares(weight: Array) -> Array:
+        total, raw = weight.sum(), column_squares(part.features, weight)
+        if centre.any():
+            raw += centre * (centre * total - 2 * part.features.transposed_times(weight))
+        return np.append(raw / scale**2, total)
+
+    return np.column_stack([squares(weight) for weight in weights])
+
+
+def _through_rows(rows: Array, mass: float, diagonal: Array, added: Array) -> Callable[[Array], Array]:
+    """The Woodbury identity. It would cancel on nearly unpenalised coordinates, so those are firmed up."""
+    if not len(rows):
+        return lambda vector: vector / added
+    typical = np.median(added / (diagonal + added))
+    root = 1 / np.sqrt(np.maximum(added, max(1e-4 * typical, 1e-11) * diagonal))
+    scaled = rows * root
+    kernel = scaled @ scaled.T + mass * np.eye(len(rows))
+    factor = cholesky(kernel, kernel.diagonal())
+
+    def inverse(vector: Array) -> Array:
+        vector = root * vector
+        return root * (vector - lapack.dpotrs(factor, scaled @ vector, lower=1)[0] @ scaled)
+
+    return inverse
+
+
+def _through_core(inner: Array, core: Array, diagonal: Array, added: Array) -> Callable[[Array], Array]:
+    sizes = diagonal + added
+    factor = cholesky(inner + np.diag(added[core] + 1e-10 * sizes[core]), sizes[core])
+
+    def inverse(vector: Array) -> Array:
+        result = vector / sizes
+        result[core] = lapack.dpotrs(factor, vector[core], lower=1)[0]
+        return result
+
+    return inverse

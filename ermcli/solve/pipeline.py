@@ -1,0 +1,106 @@
+"""The steps in order, and what to try next while the gap stays open."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from ermcli import progress
+from ermcli.data.block import Block
+from ermcli.errors import NoOptimumError, UsageError
+from ermcli.solve.certify import Verdict, certify
+from ermcli.solve.conic import DEFAULT_SOLVER, solve_in_cvxpy
+from ermcli.solve.locate import Effort, locate, locate_from_afar, smoothed_start
+from ermcli.solve.polish import TO_THE_LAST_DIGIT, polish, snapped
+from ermcli.solve.problem import Settings
+from ermcli.solve.reduce import nearest_rows, reduce
+from ermcli.solve.risk import DENSE_GRAM_SIZE
+from ermcli.solve.task import Candidate, Task
+
+OWN_SOLVER = "erm-newton"
+SMALL_FOR_CVXPY = 130  # coordinates; its time grows as their cube
+RESCUE_CELLS = 300_000
+
+
+def optimum(
+    task: Task, start: Candidate, warm: bool, settings: Settings, check_finite: Callable[[Candidate], None]
+) -> tuple[Verdict, str]:
+    """The first candidate that certifies, and the name of what produced it."""
+    gap = np.inf
+    for judge, candidate, source in _candidates(task, start, warm, settings, check_finite):
+        progress.report("Certifying")
+        verdict = certify(judge, snapped(task, candidate), settings.tol)
+        if verdict.gap <= settings.tol:
+            return verdict, source
+        gap = min(gap, verdict.gap)
+    raise NoOptimumError(
+        f"The duality gap stopped at {gap:.1e}, above --tol {settings.tol:g}, so no optimum is certified. "
+        "Try --standardize, a larger --lambda or a larger --tol."
+    )
+
+
+def _candidates(
+    task: Task, start: Candidate, warm: bool, settings: Settings, check_finite: Callable[[Candidate], None]
+) -> Iterator[tuple[Task, Candidate, str]]:
+    """Each with the task that should judge it, which differs only in its choice of arithmetic."""
+    risk, solver, size = task.risk, settings.solver or DEFAULT_SOLVER, len(task.everything)
+    effort = Effort(
+        min(1e-4 * settings.tol, 1e-13), min(1e-2 * settings.tol, 1e-11), shortcuts=not risk.precise
+    )
+    if risk.loss.saturates and task.restraint.penalty.exempt[: -risk.scaling.classes].any():
+        effort = replace(effort, floor=1e-13 * task.objective(start.point))
+
+    if not settings.presolve and size and (whole := _whole_in_cvxpy(task, start, solver, effort)):
+        check_finite(whole)
+        yield task, polish(task, whole), solver
+
+    progress.report("Locating the optimum")
+    if warm:
+        located = locate(task, smoothed_start(risk, start, min(2 * np.sqrt(size / risk.count), 0.5)), effort)
+    else:
+        located = locate_from_afar(task, start, effort)
+    check_finite(located)
+    support = int(task.support(located.theta).sum())
+    wanted = settings.solver is not None or (not settings.sweep and support <= SMALL_FOR_CVXPY)
+    if wanted and 0 < support <= DENSE_GRAM_SIZE and not risk.precise:
+        progress.report(f"Solving the reduced problem with {solver}")
+        if reduced := _reduced_in_cvxpy(task, located, solver):
+            yield task, reduced, solver
+    yield task, located, OWN_SOLVER
+
+    yield task, polish(task, located), OWN_SOLVER
+    thorough = replace(TO_THE_LAST_DIGIT, gap=1e-14)
+    if size <= DENSE_GRAM_SIZE and risk.count * size**2 <= 1e10:
+        task = task.with_risk(replace(risk, precise=True))
+    for origin, share in ((located, 1e-2), (start, 1.0)):
+        yield task, locate(task, smoothed_start(risk, origin, share), thorough), OWN_SOLVER
+    if size and risk.cells <= RESCUE_CELLS and (whole := _whole_in_cvxpy(task, located, solver, thorough)):
+        yield task, whole, solver
+
+
+def _reduced_in_cvxpy(task: Task, located: Candidate, solver: str) -> Candidate | None:
+    risk, which = task.risk, np.flatnonzero(task.support(located.theta))
+    chosen, reach = None, 1e-2 * float(np.abs(located.theta).max()) or 1.0
+    if located.width:
+        chosen, distance = nearest_rows(risk, located.point, 2 * len(which) + 10)
+        reach = float(np.clip(distance, 1e-2 * reach, 100 * reach))
+    reduction = reduce(task, located, task.smoothing(located), chosen, which)
+    answer = solve_in_cvxpy(reduction.task, reduction.kept, located, reach, solver)
+    if answer is None:
+        return None
+    bounded = replace(TO_THE_LAST_DIGIT, floor=0.9 * reduction.task.objective(located.point))
+    return reduction.expanded(locate(reduction.task, answer, bounded))
+
+
+def _whole_in_cvxpy(task: Task, start: Candidate, solver: str, effort: Effort) -> Candidate | None:
+    risk, loss = task.risk, task.risk.loss
+    if risk.count > risk.gatherable:
+        raise UsageError("--no-presolve needs the whole table in memory. Leave it out, or raise --memory.")
+    progress.report(f"Solving the whole problem with {solver}")
+    rows = Block.stack(list(risk.rows.map(lambda block: block)))
+    reach = float(np.std(rows.target)) if loss.kind == "regression" else 1.0
+    answer = solve_in_cvxpy(task, rows, start, reach or 1.0, solver)
+    if answer is None or not task.objective(answer.point) <= 2 * task.objective(start.point):
+        return None
+    width = smoothed_start(risk, answer, 1e-3).width
+    return locate(task, replace(answer, width=width), replace(effort, shortcuts=False))

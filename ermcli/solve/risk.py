@@ -1,0 +1,200 @@
+"""The empirical risk as a function of θ, seen only through passes over the blocks."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.data.parts import MemoryParts, Parts
+from ermcli.objective.loss import ConvexLoss
+from ermcli.solve.condition import Scaling
+from ermcli.solve.curvature import Curvature, Gram
+from ermcli.solve.hessian import Hessian, RowCurvature, column_sums
+from ermcli.solve.rowstate import Multipliers, Point, Smoothing, own_curvature
+
+DENSE_GRAM_SIZE = 2500
+SPARSE_GRAM_SIZE = 700
+
+
+@dataclass(frozen=True)
+class Quadratic:
+    """Stands in for rows that were left out: their value, gradient and Hessian at an anchor."""
+
+    anchor: Array
+    value: float
+    gradient: Array
+    which: Array  # the coordinates that `matrix` covers
+    matrix: Array
+
+    def times(self, move: Array) -> Array:
+        product = np.zeros(len(move))
+        product[self.which] = self.matrix @ move[self.which]
+        return product
+
+    def value_at(self, theta: Array) -> float:
+        move = theta - self.anchor
+        return self.value + float((self.gradient + self.times(move) / 2) @ move)
+
+    def gradient_at(self, theta: Array) -> Array:
+        return self.gradient + self.times(theta - self.anchor)
+
+
+class Measure(NamedTuple):
+    """What one pass learns at a point. Sums over rows are weighted means."""
+
+    gradient: Array
+    slope_square: float
+    curvature: float
+    curved_rows: int
+    unrest: float  # width × the squared change that an update would make to the multipliers
+
+
+@dataclass(frozen=True)
+class Risk:
+    rows: Parts[Block]
+    loss: ConvexLoss
+    scaling: Scaling
+    count: int
+    mass: float
+    cells: int
+    dense_width: int
+    rest: Quadratic | None = None
+    precise: bool = False  # use QR in place of Gram matrices
+    _kept: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
+
+    def at(self, theta: Array) -> Point:
+        return Point(self.scaling, theta)
+
+    def mean(self, per_row: Callable[[Block], Array]) -> float:
+        return float(self.rows.total(lambda block: block.weighted(per_row(block)).sum())) / self.mass
+
+    def value(self, point: Point) -> float:
+        loss = self.loss
+        value = self.mean(lambda block: loss.value(point.scores(block), block.target))
+        return value if self.rest is None else value + self.rest.value_at(point.theta)
+
+    def value_and_gap(self, point: Point, multipliers: Multipliers) -> tuple[float, float]:
+        """The risk, and the rows' share of the duality gap."""
+        loss = self.loss
+
+        def sums(block: Block) -> Array:
+            scores = point.scores(block)
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms = (
+                    loss.value(scores, block.target),
+                    loss.gap(scores, block.target, multipliers.of(block)),
+                )
+            return np.array([block.weighted(term).sum() for term in terms])
+
+        value, gap = self.rows.total(sums) / self.mass
+        return value + (0.0 if self.rest is None else self.rest.value_at(point.theta)), gap
+
+    def measure(self, point: Point, smoothing: Smoothing) -> Measure:
+        def sums(block: Block) -> tuple[Any, ...]:
+            slopes, curvature = smoothing.derivatives(block, point.scores(block))
+            change = slopes - smoothing.multipliers.of(block) if smoothing.width else None
+            unrest = 0.0 if change is None else smoothing.width * np.vdot(block.weighted(change), change)
+            bending = block.weighted(own_curvature(curvature)).sum()
+            return *_slope_sums(block, slopes), bending, np.count_nonzero(curvature), unrest
+
+        totals, square, bending, curved_rows, unrest = self.rows.total(sums)
+        gradient = self.scaling.rescaled(totals).ravel() / self.mass
+        if self.rest is not None:
+            gradient += self.rest.gradient_at(point.theta)
+        return Measure(gradient, square / self.mass, bending / self.mass, curved_rows, unrest / self.mass)
+
+    def pull(self, multipliers: Multipliers) -> tuple[Array, float]:
+        """The mean of z·a over the rows, and of a²."""
+        totals, square = self.rows.total(lambda block: _slope_sums(block, multipliers.of(block)))
+        return self.scaling.rescaled(totals).ravel() / self.mass, square / self.mass
+
+    def along(self, point: Point, move: Point, smoothing: Smoothing) -> Callable[[float], float]:
+        """The risk's slope at each length along a move. After the first, these passes skip the matrix."""
+        rest = self.rest
+        start = 0.0 if rest is None else rest.gradient_at(point.theta) @ move.theta
+        rise = 0.0 if rest is None else rest.times(move.theta) @ move.theta
+
+        def slope(length: float) -> float:
+            def part(block: Block) -> float:
+                moves = move.scores(block)
+                slopes = smoothing.derivatives(block, point.scores(block) + length * moves)[0]
+                return float(np.vdot(block.weighted(slopes), moves))
+
+            return self.rows.total(part) / self.mass + start + length * rise
+
+        return slope
+
+    def hessian(self, row_curvature: RowCurvature, which: Array) -> Hessian:
+        return Hessian(self.rows, self.scaling, self.mass, row_curvature, which)
+
+    def holds_gram(self, size: int) -> bool:
+        """Whether a matrix on this many coordinates is the best form of curvature."""
+        mostly_dense = self.cells >= 0.2 * self.count * self.scaling.width
+        limit = DENSE_GRAM_SIZE if mostly_dense else SPARSE_GRAM_SIZE
+        wide = size > max(3 * self.count * self.scaling.classes, 300)
+        return size <= limit and not wide and 80 * size * size <= self.rows.room
+
+    def curvature(self, row_curvature: RowCurvature, which: Array) -> Curvature:
+        hessian = self.hessian(row_curvature, which)
+        if self.precise:
+            return hessian.root()
+        if self.rest is None and not self.holds_gram(len(which)):
+            return hessian.operator(self.dense_width)
+        if not self.count:
+            gram = Gram(np.zeros((len(which), len(which))))
+        else:
+            gram = self._constant_gram(hessian) if self.loss.quadratic else hessian.gram()
+        if self.rest is None or not len(self.rest.which):
+            return gram
+        return Gram(gram.matrix + submatrix(self.rest.matrix, self.rest.which, which))
+
+    def _constant_gram(self, hessian: Hessian) -> Gram:
+        """A quadratic loss has one Hessian, which every step and every λ can share."""
+        which, matrix = self._kept.get("gram", (hessian.which[:0], None))
+        if matrix is None or not np.isin(hessian.which, which, kind="table").all():
+            which, matrix = self._kept["gram"] = hessian.which, hessian.gram().matrix
+        return Gram(submatrix(matrix, which, hessian.which))
+
+    def gathered(self, chosen: Callable[[Block], Array]) -> tuple[Block, "Risk"]:
+        """The rows that `chosen` marks, brought into memory, and their share of the risk."""
+        block = Block.stack(list(self.rows.map(lambda block: block.rows(np.flatnonzero(chosen(block))))))
+        return block, replace(self, rows=MemoryParts([block]), count=len(block), cells=block.features.cells)
+
+    @property
+    def gatherable(self) -> int:
+        """How many rows fit in memory, with room to work on them."""
+        return int(self.rows.room / (48 * (self.cells / max(self.count, 1) + 4)))
+
+    @cached_property
+    def sample(self) -> "Risk | None":
+        """Enough rows to find the neighbourhood of the optimum, if that is far fewer than all."""
+        size = self.scaling.size
+        wanted = min(max(self.count // 30, 40 * size, 2000), 600 * size + 4000, self.gatherable)
+        if self.count < 5 * wanted or wanted < 20 * size or not self.holds_gram(size):
+            return None
+        share = wanted / self.count
+        block, sample = self.gathered(lambda block: lottery(block) < share)
+        return replace(sample, mass=block.mass) if len(block) >= 10 * size else None
+
+
+def lottery(block: Block) -> Array:
+    """A number in [0, 1) for each row, evenly spread and the same however the table was cut up."""
+    turns = block.ids * 0.6180339887498949
+    return turns - np.floor(turns)
+
+
+def submatrix(matrix: Array, covered: Array, wanted: Array) -> Array:
+    if len(wanted) == len(covered):
+        return matrix
+    places = np.searchsorted(covered, wanted)
+    return matrix[places][:, places]
+
+
+def _slope_sums(block: Block, slopes: Array) -> tuple[Array, float]:
+    weighted = block.weighted(slopes)
+    with np.errstate(over="ignore", invalid="ignore"):
+        return column_sums(block.features, weighted), float(np.vdot(weighted, slopes))

@@ -1,0 +1,99 @@
+"""The way in: condition the data once, then solve at any λ."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, cached_property
+from typing import Any
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from ermcli.data.block import Block
+from ermcli.data.matrix import Matrix
+from ermcli.data.parts import MemoryParts
+from ermcli.objective.loss import Loss
+from ermcli.objective.penalties import NoPenalty
+from ermcli.objective.penalty import Penalty
+from ermcli.solve.condition import Conditioned, condition
+from ermcli.solve.conic import installed_solver
+from ermcli.solve.convex import ConvexSolver
+from ermcli.solve.locate import Effort, locate_from_afar
+from ermcli.solve.problem import Problem, Settings, Solution
+from ermcli.solve.start import cold_start
+
+
+class Solver:
+    def __init__(
+        self, problem: Problem, settings: Settings | None = None, data: Conditioned | None = None
+    ) -> None:
+        settings = settings or Settings()
+        self.problem = problem
+        self.settings = (
+            replace(settings, solver=installed_solver(settings.solver)) if settings.solver else settings
+        )
+        with one_blas_thread():
+            self.data = data or condition(problem.rows, problem.names, problem.intercept, problem.classes)
+
+    def with_objective(self, loss: Loss | None = None, penalty: Penalty | None = None) -> "Solver":
+        """On the same rows, so the new loss must take the same kind of target."""
+        problem = replace(
+            self.problem, loss=loss or self.problem.loss, penalty=penalty or self.problem.penalty
+        )
+        return Solver(problem, self.settings, self.data)
+
+    @cached_property
+    def _convex(self) -> ConvexSolver:
+        return ConvexSolver(self.problem, self.settings, self.data)
+
+    def solve(self, lam: float, start: Solution | None = None) -> Solution:
+        """The optimum at λ. `start` is the solution of a nearby problem on the same columns."""
+        with one_blas_thread():
+            return self._convex.solve(lam, start)
+
+    def null_risk(self) -> float:
+        """The least risk of a model with no weights."""
+        problem, loss = self.problem, self.problem.loss
+        rows = problem.rows.view(lambda block: replace(block, features=Matrix(np.empty((len(block), 0)))))
+        if loss.kind in ("margin", "multiclass") and not rows.total(lambda block: block.offset is not None):
+            # Rows of one class differ in nothing, so one weighted row stands for them all.
+            labels = np.array([-1.0, 1.0]) if loss.kind == "margin" else np.arange(float(problem.classes))
+            masses = rows.total(
+                lambda block: np.bincount(np.searchsorted(labels, block.target), block.weight, len(labels))
+            )
+            merged = Block(Matrix(np.empty((len(labels), 0))), labels, np.arange(len(labels)), masses * 1.0)
+            rows = MemoryParts([merged.rows(masses > 0)])
+        bare = Problem(rows, [], loss, NoPenalty(), problem.classes, problem.intercept)
+        return Solver(bare, Settings(sweep=True)).solve(0.0).risk
+
+    def largest_lambda(self) -> float:
+        """A λ at which every penalised weight is zero or, if none is, at which they gain 1% of the risk at most.
+
+        Linear constraints other than signs are ignored.
+        """
+        with one_blas_thread():
+            task, _ = self._convex.task(1.0)
+            restraint, penalty = task.restraint, task.restraint.penalty
+            unbound = replace(
+                restraint, matrix=restraint.matrix[:0], bound=restraint.bound[:0], equal=restraint.equal[:0]
+            )
+            bare = replace(task, restraint=unbound, live=task.live & penalty.exempt)
+            found = locate_from_afar(
+                bare, cold_start(bare, np.zeros(len(self.problem.names))), Effort(1e-20, 1e-12)
+            )
+            wish = restraint.allowed(-task.risk.pull(found.multipliers)[0]) * (task.live & ~penalty.exempt)
+            if penalty.unit.any():
+                return float(penalty.pressure(wish).max()) * (1 + 1e-9)
+            return 100 * penalty.conjugate(wish) / max(task.risk.value(found.point), 1e-300)
+
+
+@cache
+def _thread_pools() -> Any:
+    return ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Passes already use every core, and results must not depend on how many there are."""
+    with _thread_pools().limit(limits=1, user_api="blas"):
+        yield
