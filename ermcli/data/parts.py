@@ -3,8 +3,9 @@
 import os
 import threading
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, reduce
 from typing import Any, Generic, TypeVar
 
@@ -32,6 +33,10 @@ class Parts(ABC, Generic[Part]):
     def view(self, function: Callable[[Part], Result]) -> "Parts[Result]":
         """New parts of the same kind, from a function cheap enough to run again on every pass."""
 
+    def store(self, function: Callable[[Part], Result]) -> "Parts[Result]":
+        """Like `view`, for a function that is worth running only once."""
+        return self.view(function)
+
     def total(self, function: Callable[[Part], Any], merge: Callable[[Any, Any], Any] = add) -> Any:
         """One pass, merged in order, so that the result does not depend on timing."""
         return reduce(merge, self.map(function))
@@ -40,8 +45,9 @@ class Parts(ABC, Generic[Part]):
 class MemoryParts(Parts[Part]):
     in_memory = True
 
-    def __init__(self, parts: Iterable[Part]) -> None:
+    def __init__(self, parts: Iterable[Part], room: int = Parts.room) -> None:
         self.parts = list(parts)
+        self.room = room
 
     def map(self, function: Callable[[Part], Result]) -> Iterator[Result]:
         # Work that is already on a side thread has its share of the cores.
@@ -50,7 +56,27 @@ class MemoryParts(Parts[Part]):
         return _pool().map(function, self.parts)
 
     def view(self, function: Callable[[Part], Result]) -> "MemoryParts[Result]":
-        return MemoryParts(self.map(function))
+        return MemoryParts(self.map(function), self.room)
+
+
+def map_ahead(
+    function: Callable[[Part], Result], items: Iterable[Part], threads: int
+) -> Generator[Result, None, None]:
+    """Results in order, holding only a few items at a time, however many there are."""
+    if threads == 1 or threading.current_thread() is not threading.main_thread():
+        yield from map(function, items)
+        return
+    running: deque[Future[Result]] = deque()
+    try:
+        for item in items:
+            running.append(_pool().submit(function, item))
+            if len(running) > threads:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+    finally:
+        # Nothing may still be writing when the caller removes its files.
+        wait([future for future in running if not future.cancel()])
 
 
 def core_count() -> int:

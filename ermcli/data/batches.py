@@ -1,0 +1,96 @@
+"""Rows to be scored, streamed in constant memory."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.encode import Encoder, Findings
+from ermcli.data.encoding import Encoding
+from ermcli.data.extract import extract
+from ermcli.data.matrix import Matrix
+from ermcli.data.memory import Budget
+from ermcli.data.options import Names, ReadOptions
+from ermcli.data.parts import map_ahead
+from ermcli.data.scratch import Scratch
+from ermcli.data.sources.base import Piece, Source
+from ermcli.data.sources.layout import plan_layout
+from ermcli.data.sources.opening import open_sources, pieces_of
+from ermcli.data.wording import counted
+from ermcli.errors import UsageError
+
+
+@dataclass(frozen=True)
+class Batch:
+    """`features` and `offset` hold only the rows that can be scored; the rest hold every row."""
+
+    features: Matrix
+    offset: Array | None  # the offset column plus the log of the exposure
+    scorable: Array  # bool
+    kept: dict[str, Array]  # the cells of the `keep` columns as the file has them
+
+    def __len__(self) -> int:
+        return len(self.scorable)
+
+
+class Batches:
+    """Iterate once for every input row, in order; `notes` is complete afterwards.
+
+    with Batches(data, encoding, read_options, keep="id", strict=False) as batches:
+        for batch in batches: ...
+    """
+
+    def __init__(
+        self,
+        data: Any,
+        encoding: Encoding,
+        read: ReadOptions | None = None,
+        keep: Names = (),
+        strict: bool = False,
+    ) -> None:
+        read = read or ReadOptions()
+        if read.scheduler:
+            raise UsageError("Predictions are streamed on this machine, so --scheduler does not apply.")
+        self._budget = Budget.of(read.memory)
+        self._scratch = Scratch()
+        try:
+            self._sources = open_sources(data, read, encoding, self._scratch, self._budget)
+            self._layout = plan_layout(self._sources, encoding, keep=keep, scoring=True)
+            self._encoder = Encoder(self._layout.header, encoding, strict, rows=None)
+        except BaseException:
+            self._scratch.close()
+            raise
+        self._findings = Findings()
+        self.keep = self._layout.header.at(self._layout.verbatim)  # the names that `keep` matched
+
+    def __enter__(self) -> "Batches":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._scratch.close()
+
+    def __iter__(self) -> Iterator[Batch]:
+        pieces = pieces_of(self._sources, last_time=True)
+        for batch, findings in map_ahead(self._batch, pieces, self._budget.threads):
+            self._findings += findings
+            yield batch
+
+    @property
+    def notes(self) -> list[str]:
+        notes = [*self._sources[0].notes, *self._findings.cell_notes()]
+        if count := self._findings.dropped.total():
+            notes.append(f"No prediction for {counted(count, 'row')} with gaps that the model does not fill.")
+        return notes
+
+    def _batch(self, job: tuple[Source, Piece]) -> tuple[Batch, Findings]:
+        source, piece = job
+        chunk = source.parse(piece, self._layout)
+        rows = extract(chunk, self._encoder.selection)
+        features, findings = self._encoder.features(chunk, rows)
+        scorable = np.zeros(len(chunk), dtype=bool)
+        scorable[rows.kept] = True
+        return Batch(
+            features, rows.offset, scorable, dict(zip(self.keep, chunk.verbatim, strict=True))
+        ), findings

@@ -1,0 +1,91 @@
+"""What one cell of text holds: a gap, a number, a date or a word."""
+
+import math
+import re
+import unicodedata
+from dataclasses import dataclass
+from enum import IntEnum
+from functools import cache
+
+
+class Kind(IntEnum):
+    EMPTY = 0
+    MARK = 1  # NA and the like: a gap among numbers, a level among words
+    NUMBER = 2
+    DRESSED = 3  # a number with thousands marks, a currency sign, or the other decimal mark
+    DATE = 4
+    WORD = 5
+
+
+GAP_MARKS = ("NA", "N/A", "NaN", "null", "?")
+
+_CURRENCY = r"(?:R\$|US\$|[$€£¥₹₩₽]|USD|EUR|GBP|CHF)"
+_SPACERS = " '’\u00a0\u202f\u2009"
+_DRESSED = (
+    rf"\(?[-+−]?(?:{_CURRENCY}\s?)?[-+−]?"
+    rf"(?:\d{{1,3}}(?:(?:,\d\d)*,\d{{3}}|(?:[.,{_SPACERS}]\d{{3}})+)(?:[.,]\d+)?|\d*[.,]?\d+(?:e[-+]?\d+)?)"
+    rf"(?:\s?(?:{_CURRENCY}|%))?[-)]?"
+)
+_MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
+_TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]m)?(?:\s?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?))?"
+_DAY = (
+    r"(?:\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/]\d\d?[-/](?:\d{4}|\d\d)|\d\d?\.\d\d?\.\d{4}|\d\d\.\d\d\.\d\d"
+    rf"|(?:[a-z]{{3,9}},? )?(?:\d\d?[-. ]{{0,2}}{_MONTH}[-, ]{{0,2}}"
+    rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? )(?:\d{{4}}|\d\d))"
+)
+_DATE = rf"{_DAY}(?:(?:t|,? ){_TIME})?|(?:19|20)\d\d-(?:0[1-9]|1[0-2])|\d\d?:\d\d:\d\d(?:\.\d+)?"
+_KINDS = {kind.name: kind for kind in Kind}
+
+
+@cache
+def _pattern(decimal: str) -> re.Pattern[str]:
+    point = re.escape(decimal)
+    number = rf"[-+−]?(?:(?:[0-9]+(?:{point}[0-9]*)?|{point}[0-9]+)(?:e[-+]?[0-9]+)?|inf(?:inity)?)"
+    marks = "|".join(map(re.escape, GAP_MARKS))
+    return re.compile(
+        f"(?P<MARK>{marks})|(?P<NUMBER>{number})|(?P<DRESSED>{_DRESSED})|(?P<DATE>{_DATE})", re.IGNORECASE
+    )
+
+
+@cache
+def _grouped(decimal: str) -> re.Pattern[str]:
+    mark = f"[{',' if decimal == '.' else '.'}{_SPACERS}]"
+    digits = rf"(?:\d{{1,3}}(?:{mark}\d{{2,3}})*{mark}\d{{3}}|\d+)(?:{re.escape(decimal)}\d+)?"
+    return re.compile(rf"([-+−]?)(?:{_CURRENCY}\s?)?([-+−]?)({digits})(?:\s?{_CURRENCY})?")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a file writes numbers and gaps."""
+
+    decimal: str = "."
+    stated: bool = False  # the user gave the decimal mark, so 1,234 has only one reading
+    gaps: frozenset[str] = frozenset()
+
+    def read(self, cell: str) -> tuple[Kind, float]:
+        """The kind of a trimmed cell, and its value or else NaN."""
+        if not cell or cell in self.gaps:
+            return Kind.EMPTY, math.nan
+        match = _pattern(self.decimal).fullmatch(cell) if len(cell) < 400 else None
+        kind = _KINDS[match.lastgroup or ""] if match else Kind.WORD
+        if kind is Kind.NUMBER:
+            return kind, float(cell.replace(",", ".").replace("−", "-"))
+        if kind is Kind.DRESSED and self.stated and (match := _grouped(self.decimal).fullmatch(cell)):
+            size = float(re.sub(rf"[^\d{self.decimal}]", "", match[3]).replace(",", "."))
+            return Kind.NUMBER, size if match[1] + match[2] in ("", "+") else -size
+        return kind, math.nan
+
+    def kind(self, cell: str) -> Kind:
+        return self.read(cell)[0]
+
+
+def spell(number: float) -> str:
+    """A number as a label: 3 and not 3.0. A gap is empty."""
+    if math.isnan(number):
+        return ""
+    return str(int(number)) if number.is_integer() and abs(number) < 1e16 else repr(number)
+
+
+def fold(level: str) -> str:
+    """One key for spellings that differ in case, Unicode form or a final full stop."""
+    return unicodedata.normalize("NFC", level.casefold()).removesuffix(".") or level

@@ -1,0 +1,144 @@
+"""Parts that Dask workers read and keep. Only functions and their results travel."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from functools import partial, reduce
+from itertools import chain
+from typing import Any
+
+from ermcli.data.chunk import Chunk
+from ermcli.data.extras import require
+from ermcli.data.memory import Budget
+from ermcli.data.parts import Part, Parts, Result, add
+from ermcli.data.sources.base import Source, Span
+from ermcli.data.sources.layout import Layout
+from ermcli.errors import DataError, UsageError
+
+PATIENCE_SECONDS = 5
+# Each task costs about a millisecond on every pass, so a task holds many parts.
+BUNDLE_BYTES = 500_000_000
+
+
+class DaskParts(Parts[Part]):
+    """Each future is a list of parts. Dask keeps how it was made, and remakes it if its worker dies."""
+
+    def __init__(self, client: Any, bundles: list[Any], room: int) -> None:
+        self.client, self.bundles, self.room = client, bundles, room
+
+    def map(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        return chain.from_iterable(_gather(self.client, self._submit(partial(_each, function))))
+
+    def view(self, function: Callable[[Part], Result]) -> "DaskParts[Result]":
+        return DaskParts(self.client, self._submit(partial(_each, function)), self.room)
+
+    def total(self, function: Callable[[Part], Any], merge: Callable[[Any, Any], Any] = add) -> Any:
+        totals = _gather(self.client, self._submit(partial(_merged, function, merge)))
+        return reduce(merge, chain.from_iterable(totals))
+
+    def _submit(self, task: Callable[[list], list]) -> list[Any]:
+        import cloudpickle
+
+        # Pickled now, once: the function may close over values that its caller goes on to change.
+        return self.client.map(partial(_run, cloudpickle.dumps(task)), self.bundles, pure=False)
+
+
+@contextmanager
+def connect(address: str) -> Iterator[Any]:
+    distributed = require("distributed", "dask", "--scheduler")
+    try:
+        client = distributed.Client(address, timeout=PATIENCE_SECONDS, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise UsageError(
+            f"Cannot reach a Dask scheduler at {address} ({error}). "
+            "Check the address, or start one with `dask scheduler`."
+        ) from error
+    with client:
+        yield client
+
+
+def load(client: Any, sources: Sequence[Source], layout: Layout, budget: Budget) -> Parts[Chunk]:
+    sizes = _check_workers(client, sources)
+    threads = sum(client.nthreads().values())
+    # A whole number of tasks for each thread keeps them all busy.
+    count = threads * -(-sum(sizes) // (threads * BUNDLE_BYTES))
+    shares = [max(1, round(count * size / sum(sizes))) for size in sizes]
+    spans = _gather(client, client.map(_spans, sources, shares, pure=False))
+    jobs = [(source, span) for source, found in zip(sources, spans, strict=True) for span in found]
+    groups = [jobs[len(jobs) * index // count : len(jobs) * (index + 1) // count] for index in range(count)]
+    bundles = [client.submit(partial(_read, group, layout), pure=False) for group in groups if group]
+    return DaskParts(client, bundles, budget.room)
+
+
+def _check_workers(client: Any, sources: Sequence[Source]) -> list[int]:
+    """The files' sizes, once every worker is known to have this package and the same files."""
+    paths = [source.shared_path() for source in sources]
+    sizes = [path.stat().st_size for path in paths]
+    try:
+        client.wait_for_workers(1, timeout=PATIENCE_SECONDS)
+    except TimeoutError:
+        address = client.scheduler.address
+        raise UsageError(f"The scheduler has no workers. Start some with `dask worker {address}`.") from None
+
+    # A nested function travels by value, so it runs where this package is absent.
+    def inspect() -> list[int] | None:
+        from importlib.util import find_spec
+
+        return find_spec("ermcli") and [path.stat().st_size if path.is_file() else -1 for path in paths]
+
+    for worker, found in client.run(inspect).items():
+        if found is None:
+            raise UsageError(
+                f"Worker {worker} does not have ermcli. Install it there and restart the worker."
+            )
+        for path, size, seen in zip(paths, sizes, found, strict=True):
+            if seen != size:
+                problem = "cannot see" if seen < 0 else "has a different"
+                raise DataError(
+                    f"Worker {worker} {problem} {path}. Every worker needs the file at that path."
+                )
+    return sizes
+
+
+def _gather(client: Any, futures: list[Any]) -> list[Any]:
+    from concurrent.futures import CancelledError
+
+    from distributed import KilledWorker, wait
+
+    try:
+        while True:
+            try:
+                wait(futures, timeout=PATIENCE_SECONDS)
+                return [future.result() for future in futures] if _failed(futures) else client.gather(futures)
+            except TimeoutError:
+                # Dask would wait for ever once its last worker has gone.
+                client.wait_for_workers(1, timeout=12 * PATIENCE_SECONDS)
+    except (KilledWorker, CancelledError, OSError) as error:
+        raise DataError(
+            f"The cluster could not finish a pass ({error}). Check its scheduler, workers and their memory."
+        ) from error
+
+
+def _failed(futures: list[Any]) -> bool:
+    """If so, results are taken one by one, so that the fault reported is the first in the file."""
+    return any(future.status == "error" for future in futures)
+
+
+def _run(task: bytes, parts: list) -> list:
+    return pickle.loads(task)(parts)
+
+
+def _each(function: Callable, parts: list) -> list:
+    return [function(part) for part in parts]
+
+
+def _merged(function: Callable, merge: Callable, parts: list) -> list:
+    return [reduce(merge, map(function, parts))] if parts else []
+
+
+def _spans(source: Source, count: int) -> list[Span]:
+    return source.spans(count)
+
+
+def _read(jobs: list[tuple[Source, Span]], layout: Layout) -> list[Chunk]:
+    return [source.parse(piece, layout) for source, span in jobs for piece in source.pieces(span)]

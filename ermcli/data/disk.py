@@ -1,0 +1,89 @@
+"""Parts kept in private temporary files, and mapped into memory for the length of one call."""
+
+import mmap
+import pickle
+import weakref
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Any
+
+from ermcli.data.chunk import Chunk
+from ermcli.data.memory import Budget
+from ermcli.data.parts import MemoryParts, Part, Parts, Result, map_ahead
+from ermcli.data.scratch import Scratch, writing
+
+# The solver's state and the ids that a row in memory needs besides its cells.
+ROW_OVERHEAD = 40
+ALIGNMENT = 64
+# Smaller arrays, such as a block's target, are copied on loading: a result that keeps one holds no file open.
+MAPPED_BYTES = 600_000
+
+
+class Spill:
+    """One part in one file. Only this process can reach the folder, so the pickle is our own."""
+
+    def __init__(self, part: Any, path: Path) -> None:
+        self.path = path
+        weakref.finalize(self, path.unlink, missing_ok=True)
+        buffers: list[memoryview] = []
+
+        def in_band(buffer: pickle.PickleBuffer) -> bool:
+            if is_large := buffer.raw().nbytes >= MAPPED_BYTES:
+                buffers.append(buffer.raw())
+            return not is_large
+
+        pickled = pickle.dumps(part, protocol=5, buffer_callback=in_band)
+        self.extents = []
+        with writing(), path.open("wb") as file:
+            for data in (pickled, *buffers):
+                self.extents.append(slice(file.tell(), file.tell() + len(data)))
+                file.write(data)
+                file.write(bytes(-len(data) % ALIGNMENT))
+
+    def apply(self, function: Callable[[Any], Result]) -> Result:
+        with self.path.open("rb") as file:
+            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+        pickled, *buffers = (memoryview(mapping)[extent] for extent in self.extents)
+        result = function(pickle.loads(pickled, buffers=buffers))
+        if hasattr(mmap, "MADV_DONTNEED"):
+            # A result may be a view that keeps the mapping alive; its pages must not stay resident.
+            mapping.madvise(mmap.MADV_DONTNEED)
+        return result
+
+
+class DiskParts(Parts[Part]):
+    def __init__(
+        self,
+        spills: list[Spill],
+        scratch: Scratch,
+        budget: Budget,
+        prepare: Callable[[Any], Any] = lambda x: x,
+    ) -> None:
+        self.spills, self.scratch, self.budget, self.prepare = spills, scratch, budget, prepare
+        self.room = budget.room
+
+    def map(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        def run(spill: Spill) -> Result:
+            return spill.apply(lambda part: function(self.prepare(part)))
+
+        return map_ahead(run, self.spills, self.budget.threads)
+
+    def view(self, function: Callable[[Part], Result]) -> "DiskParts[Result]":
+        return DiskParts(self.spills, self.scratch, self.budget, lambda part: function(self.prepare(part)))
+
+    def store(self, function: Callable[[Part], Result]) -> "DiskParts[Result]":
+        spills = self.map(lambda part: Spill(function(part), self.scratch.new_path()))
+        return DiskParts(list(spills), self.scratch, self.budget)
+
+
+def keep(chunks: Iterable[Chunk], scratch: Scratch, budget: Budget) -> Parts[Chunk]:
+    """In memory if they fit the budget, else all on disk."""
+    held: list[Chunk] = []
+    spills: list[Spill] = []
+    size = 0
+    for chunk in chunks:
+        held.append(chunk)
+        size += chunk.nbytes + ROW_OVERHEAD * len(chunk)
+        while held and size > budget.resident:
+            spills.append(Spill(held.pop(0), scratch.new_path()))
+    return DiskParts(spills, scratch, budget) if spills else MemoryParts(held, budget.room)

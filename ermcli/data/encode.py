@@ -1,0 +1,246 @@
+"""Applying an Encoding to a table, be it the training table or new data."""
+
+from collections import Counter
+from dataclasses import dataclass, field
+from operator import itemgetter
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.data.chunk import Chunk, Text
+from ermcli.data.encoding import Encoding
+from ermcli.data.extract import Rows, Selection, extract
+from ermcli.data.levels import UNSEEN, Lookup
+from ermcli.data.limits import SINGLE_PART_CELLS
+from ermcli.data.matrix import Matrix
+from ermcli.data.parts import Parts
+from ermcli.data.roles import Header
+from ermcli.data.table import Table
+from ermcli.data.wording import counted, dropped_notes, listed, named, quoted
+from ermcli.errors import DataError
+
+
+@dataclass
+class Findings:
+    """What encoding some rows came across."""
+
+    used: int = 0
+    mass: float = 0.0
+    dropped: Counter[str] = field(default_factory=Counter)
+    gaps: Counter[str] = field(default_factory=Counter)  # by column
+    unseen: Counter[str] = field(default_factory=Counter)
+    examples: dict[str, str] = field(default_factory=dict)  # each column's first unseen level
+
+    def __add__(self, other: "Findings") -> "Findings":
+        sums = (
+            getattr(self, name) + getattr(other, name)
+            for name in ("used", "mass", "dropped", "gaps", "unseen")
+        )
+        return Findings(*sums, examples=other.examples | self.examples)  # type: ignore[misc]
+
+    def cell_notes(self) -> list[str]:
+        notes = []
+        if gaps := [f"{quoted(name)} ({count:,})" for name, count in self.gaps.items()]:
+            notes.append(f"Filled gaps with the training mean in {listed(gaps)}.")
+        if unseen := [
+            f"{quoted(name)} ({counted(count, 'row')}, such as {_level_phrase(self.examples[name])})"
+            for name, count in self.unseen.items()
+        ]:
+            notes.append(f"Levels not seen in training add nothing to the score: {listed(unseen)}.")
+        return notes
+
+
+@dataclass(frozen=True)
+class Encoded:
+    blocks: Parts[Block]
+    rows_used: int
+    rows_dropped: int
+    mass: float
+    notes: list[str]  # for new data; the training table's notes are in its Encoding
+
+
+def encode(table: Table, encoding: Encoding, strict: bool = False) -> Parts[Block]:
+    """The usable rows as blocks. `strict` makes a gap or an unseen level an error."""
+    return encode_counted(table, encoding, strict).blocks
+
+
+def encode_counted(table: Table, encoding: Encoding, strict: bool = False) -> Encoded:
+    """The blocks, with counts and notes. Columns match by name, and every bad cell is found now.
+
+    The weight column is used if the table has it. Raises DataError if no row can be used.
+    """
+    encoder = Encoder(table.header, encoding, strict, table.rows)
+    # Blocks that are mere views of the chunks need not be kept a second time.
+    is_view = table.rows == table.size and table.census.others.keys() <= {encoder.selection.target}
+    is_view = is_view and not encoding.categories and not encoding.rows_dropped
+    pairs = (table.parts.view if is_view else table.parts.store)(encoder.block)
+    findings = pairs.total(itemgetter(1))
+    notes = [*table.notes, *dropped_notes(findings.dropped), *findings.cell_notes()]
+    if not findings.used:
+        raise DataError(f"No row of {table.name} can be used. {' '.join(notes)}".strip())
+    if encoding.sample_weight and encoder.selection.weight is None:
+        notes.append(
+            f"{table.name} has no column {quoted(encoding.sample_weight)}, so all rows weigh the same."
+        )
+    return Encoded(pairs.view(itemgetter(0)), findings.used, findings.dropped.total(), findings.mass, notes)
+
+
+class Encoder:
+    """An Encoding bound to the columns of one table. `rows` is None for a stream with no target."""
+
+    def __init__(self, header: Header, encoding: Encoding, strict: bool, rows: int | None) -> None:
+        self.strict = strict
+        self.selection = _bind(header, encoding, strict, with_target=rows is not None)
+        self.fills = np.array(encoding.fills)
+        self.classes = encoding.classes
+        exact = encoding.exact_levels
+        self.class_lookup = Lookup(encoding.classes or [], exact and encoding.label_type == "text")
+        self.sizes = [len(category.levels) for category in encoding.categories]
+        self.lookups = [
+            Lookup(category.levels + ([] if category.baseline is None else [category.baseline]), exact)
+            for category in encoding.categories
+        ]
+        levels, rows = sum(self.sizes), rows or SINGLE_PART_CELLS
+        # Dense levels are quicker, but joining them to the numbers copies those.
+        cheap_to_join = levels <= 16 and rows * len(encoding.numeric) < 10 * SINGLE_PART_CELLS
+        self.dense_levels = cheap_to_join or rows * levels < 500_000
+
+    def block(self, chunk: Chunk) -> tuple[Block, Findings]:
+        rows = extract(chunk, self.selection)
+        features, findings = self.features(chunk, rows)
+        target, weight, offset = (
+            None if values is None else np.ascontiguousarray(values)
+            for values in (self._target(chunk, rows), rows.weight, rows.offset)
+        )
+        assert target is not None
+        block = Block(features, target, chunk.ids[rows.kept], weight, offset)
+        findings.mass = block.mass
+        return block, findings
+
+    def features(self, chunk: Chunk, rows: Rows) -> tuple[Matrix, Findings]:
+        findings = Findings(rows.count, dropped=rows.dropped)
+        numbers = self._filled(rows, findings)
+        width = len(self.selection.numeric)
+        dense, trailing = numbers[:, :width], []
+        if self.sizes:
+            columns = self._level_columns(chunk, rows, findings)
+            if self.dense_levels:
+                dense = _with_levels(dense, columns, sum(self.sizes))
+            else:
+                trailing.append(_sparse_levels(columns, sum(self.sizes)))
+        if len(self.selection.sparse):
+            trailing.append(numbers[:, width:] if rows.sparse is None else rows.sparse)
+        return Matrix(dense, _joined(trailing) if trailing else None), findings
+
+    def _filled(self, rows: Rows, findings: Findings) -> Array:
+        holed = np.flatnonzero(np.isnan(rows.sums))
+        if not len(holed):
+            return rows.numbers
+        numbers = rows.numbers.copy(order="K")
+        positions = np.concatenate([self.selection.numeric, self.selection.sparse])
+        for slot in holed:
+            holes = np.flatnonzero(np.isnan(numbers[:, slot]))
+            numbers[holes, slot] = self.fills[slot]
+            findings.gaps += Counter({self.selection.names[positions[slot]]: len(holes)})
+        return numbers
+
+    def _level_columns(self, chunk: Chunk, rows: Rows, findings: Findings) -> Array:
+        """Rows × categories: the level's place among all levels, or −1 where it has no weight."""
+        columns = np.empty((rows.count, len(self.sizes)), dtype=np.int32)
+        start = 0
+        for index, (text, lookup, size) in enumerate(zip(rows.texts, self.lookups, self.sizes, strict=True)):
+            levels = lookup.positions(text)
+            if len(unseen := np.flatnonzero(levels == UNSEEN)):
+                position = self.selection.categorical[index]
+                name, level = self.selection.names[position], text.values[text.codes[unseen[0]]]
+                if self.strict:
+                    place = self._place(chunk, rows, unseen[0], position)
+                    raise DataError(
+                        f"{place}: {quoted(level)} was not seen in training, and --strict is set."
+                    )
+                findings.unseen[name], findings.examples[name] = len(unseen), level
+            columns[:, index] = np.where((levels == UNSEEN) | (levels == size), -1, levels + start)
+            start += size
+        return columns
+
+    def _target(self, chunk: Chunk, rows: Rows) -> Array:
+        if self.classes is None:
+            return rows.target
+        text = rows.target if isinstance(rows.target, Text) else Text.of_numbers(rows.target)
+        positions = self.class_lookup.positions(text)
+        if len(unseen := np.flatnonzero(positions == UNSEEN)):
+            place = self._place(chunk, rows, unseen[0], self.selection.target or 0)
+            label = quoted(text.values[text.codes[unseen[0]]])
+            raise DataError(f"{place}: {label} is not one of the model's classes, {named(self.classes)}.")
+        return 2.0 * positions - 1.0 if len(self.classes) == 2 else positions.astype(float)
+
+    def _place(self, chunk: Chunk, rows: Rows, row: int, position: int) -> str:
+        line = chunk.where(np.arange(len(chunk))[rows.kept][row])
+        return f"{line}, column {quoted(self.selection.names[position])}"
+
+
+def _bind(header: Header, encoding: Encoding, strict: bool, with_target: bool) -> Selection:
+    absent: list[str] = []
+
+    def find(name: str) -> int:
+        position = header.find(name)
+        if position is None:
+            absent.append(name)
+        return position or 0
+
+    def optional(name: str | None) -> int | None:
+        return None if name is None else find(name)
+
+    numeric, sparse = (
+        np.array(list(map(find, names)), dtype=np.intp) for names in (encoding.numeric, encoding.sparse)
+    )
+    categorical = [find(category.column) for category in encoding.categories]
+    offset, exposure = optional(encoding.offset), optional(encoding.exposure)
+    target = optional(encoding.target if with_target else None)
+    if absent:
+        raise DataError(
+            f"{header.file} lacks {counted(len(absent), 'column')} that the model needs: {named(absent)}. "
+            f"It has {named(header.names)}."
+        )
+    used = [*numeric.tolist(), *sparse.tolist(), *categorical]
+    if len(set(used)) < len(used):
+        name = header.names[Counter(used).most_common(1)[0][0]]
+        raise DataError(
+            f"Column {quoted(name)} of {header.file} matches two of the model's. Use their exact names."
+        )
+    weight = header.find(encoding.sample_weight) if with_target and encoding.sample_weight else None
+    is_text = encoding.classes is not None and encoding.label_type != "number"
+    missing = "error" if strict else encoding.missing
+    return Selection(
+        header.names, numeric, categorical, sparse, missing, target, is_text, weight, offset, exposure
+    )
+
+
+def _level_phrase(level: str) -> str:
+    return quoted(level) if level else "an empty cell"
+
+
+def _with_levels(numbers: Array, columns: Array, levels: int) -> Array:
+    width = numbers.shape[1]
+    dense = np.zeros((len(numbers), width + levels), order="F")
+    dense[:, :width] = numbers
+    rows, categories = np.nonzero(columns >= 0)
+    dense[rows, width + columns[rows, categories]] = 1.0
+    return dense
+
+
+def _sparse_levels(columns: Array, levels: int) -> Any:
+    from scipy import sparse
+
+    present = columns >= 0
+    starts = np.concatenate([[0], np.cumsum(present.sum(axis=1))]).astype(np.int32)
+    return sparse.csr_array((np.ones(starts[-1]), columns[present], starts), shape=(len(columns), levels))
+
+
+def _joined(matrices: list[Any]) -> Any:
+    from scipy import sparse
+
+    matrices = [sparse.csr_array(matrix) for matrix in matrices]
+    return matrices[0] if len(matrices) == 1 else sparse.hstack(matrices, format="csr")

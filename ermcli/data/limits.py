@@ -1,0 +1,18 @@
+"""Sizes past which input is refused, and the size of a part."""
+
+MAX_COLUMNS = 200_000
+MAX_WEIGHTS = 5_000_000  # also the highest LIBSVM index
+MAX_CLASSES = 1_000
+MAX_RECORD_BYTES = 16_000_000
+MAX_WORKBOOK_BYTES = 1_000_000_000  # unpacked
+
+PART_CELLS = 800_000
+SINGLE_PART_CELLS = 2_000_000
+
+
+def rows_per_part(width: float, rows: float | None = None) -> int:
+    """Enough rows to outweigh the cost of a call, and few enough to stay near the cache."""
+    if rows is not None and rows * width < SINGLE_PART_CELLS:
+        return max(int(rows), 1)
+    most = min(max(int(PART_CELLS / max(width, 1)), 2_000), 65_536)
+    return most if rows is None else int(-(-rows // max(round(rows / most), 1)))

@@ -1,0 +1,89 @@
+"""What a user can say about a table. Light to import, so that help and completion stay quick."""
+
+import codecs
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from ermcli.errors import UsageError, suggestion
+
+MISSING_CHOICES = ("mean", "drop", "error")
+_SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "comma": ",", "semicolon": ";", "bar": "|", "space": " "}
+
+# Column names or globs: a list of them, or one comma-separated string.
+Names = Sequence[str] | str
+
+
+@dataclass(frozen=True)
+class ReadOptions:
+    """How to read files and where to keep them. None means that it is worked out."""
+
+    sep: str | None = None
+    decimal: str | None = None  # stating it also lets thousands marks and currency signs be read
+    encoding: str | None = None  # None is UTF-8
+    header: bool | None = None
+    skip_rows: int | None = None  # lines above the header
+    na: Names = ()  # further cells that are missing in every column
+    sheet: str | None = None  # a name or a 1-based number
+    memory: int | str | None = None  # bytes, or a size such as "600MB"
+    scheduler: str | None = None  # the address of a Dask scheduler
+
+    def __post_init__(self) -> None:
+        sep = self.separator
+        if sep is not None and (len(sep.encode()) != 1 or sep in '"\r\n'):
+            raise UsageError(f"--sep takes one ASCII character, such as ';', or 'tab'; not {self.sep!r}.")
+        if self.decimal not in (None, ".", ","):
+            raise UsageError(f"--decimal takes '.' or ',', not {self.decimal!r}.")
+        if self.skip_rows is not None and self.skip_rows < 0:
+            raise UsageError("--skip-rows cannot be negative.")
+        if self.memory is not None:
+            parse_size(self.memory)
+            if self.scheduler:
+                raise UsageError("--memory does not apply with --scheduler: use dask worker --memory-limit.")
+        try:
+            codecs.lookup(self.encoding or "utf-8")
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise UsageError(f"Unknown --encoding {self.encoding!r}. Try cp1252 or utf-16.") from None
+
+    @property
+    def separator(self) -> str | None:
+        return None if self.sep is None else _SEPARATOR_NAMES.get(self.sep.lower(), self.sep)
+
+    @property
+    def gap_marks(self) -> frozenset[str]:
+        marks = [self.na] if isinstance(self.na, str) else self.na
+        return frozenset(mark.strip() for group in marks for mark in str(group).split(","))
+
+
+@dataclass(frozen=True)
+class ColumnOptions:
+    """The part each column plays. A single column is given by its name or its 1-based number."""
+
+    target: str | int | None = None
+    features: Names = ()
+    ignore: Names = ()
+    categorical: Names = ()
+    baseline: Mapping[str, str] = field(default_factory=dict)  # column to level
+    positive: str | int | float | bool | None = None
+    missing: str = "mean"
+    exact_levels: bool = False
+    sample_weight: str | None = None
+    offset: str | None = None
+    exposure: str | None = None
+    fold_by: str | None = None  # not a feature, unless `features` names it
+
+    def __post_init__(self) -> None:
+        if self.missing not in MISSING_CHOICES:
+            raise UsageError(
+                f"Unknown --missing {self.missing!r}. {suggestion(self.missing, MISSING_CHOICES)}"
+            )
+
+
+def parse_size(size: int | str) -> int:
+    """Bytes in a size such as 600MB (powers of 1000) or 2GiB (powers of 1024)."""
+    match = re.fullmatch(r"(\d+(?:\.\d+)?) *(?:([kmgt])(i?))?b?", str(size).strip().lower())
+    if not match:
+        raise UsageError(f"--memory takes a size such as 600MB or 4GB, not {size!r}.")
+    number, prefix, binary = match.groups()
+    return int(float(number) * (1024 if binary else 1000) ** " kmgt".index(prefix or " "))

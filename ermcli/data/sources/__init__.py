@@ -1,0 +1,1 @@
+"""One reader per format, each cutting its input into pieces that parse into chunks."""

@@ -1,0 +1,72 @@
+"""What every format offers: names, pieces, and the chunk that a piece parses into."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from ermcli.data.chunk import Chunk
+from ermcli.data.sources.streams import Input
+from ermcli.errors import UsageError
+
+if TYPE_CHECKING:
+    from ermcli.data.sources.layout import Layout
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of a source that can be read on its own, in the source's own units."""
+
+    start: int
+    stop: int | None
+    line: int  # the number of its first line or row
+
+
+@dataclass(frozen=True)
+class Piece:
+    content: Any
+    line: int
+    fraction: float | None = None  # of the source that has been read
+    is_last: bool = False
+
+
+class Source(ABC):
+    name: str
+    names: list[str]
+    input: Input | None = None
+    number = 0  # among the table's sources
+    notes: Sequence[str] = ()
+    positional = False  # there is no header
+    open_ended = False  # sparse columns follow the named ones, as many as the rows mention
+    # The rest are by column name.
+    wordy: frozenset[str] = frozenset()  # columns that hold text near the top
+    categorical: frozenset[str] = frozenset()  # columns typed as categories
+
+    @abstractmethod
+    def pieces(self, span: Span | None = None) -> Iterator[Piece]:
+        """At least one piece, in order."""
+
+    @abstractmethod
+    def parse(self, piece: Piece, layout: "Layout") -> Chunk:
+        """Pure, and safe to run on any thread."""
+
+    def spans(self, count: int) -> list[Span]:
+        """About `count` stretches that cover the source."""
+        raise NotImplementedError
+
+    def label_type(self, name: str) -> str | None:
+        """ "number" or "boolean" for a typed column that is read as text when it is the target."""
+        return None
+
+    def may_be_classes(self, name: str) -> bool:
+        """Whether a target's spelling is worth keeping."""
+        return self.label_type(name) is not None
+
+    def shared_path(self) -> Path:
+        if self.input is None or not self.input.is_shared:
+            raise UsageError(
+                f"With --scheduler the workers read the data themselves, and they cannot read {self.name}. "
+                "Save it as CSV or Parquet where they can see it."
+            )
+        return self.input.path

@@ -1,0 +1,218 @@
+"""CSV and its kin. pandas parses each piece; the rows that it would pad or shift are checked here."""
+
+import csv
+import io
+import re
+from collections.abc import Iterator, Sequence
+from typing import IO
+
+import numpy as np
+import pandas as pd
+
+from ermcli.arrays import Array
+from ermcli.data.cells import GAP_MARKS, Kind, Notation
+from ermcli.data.chunk import Chunk
+from ermcli.data.encoding import Encoding
+from ermcli.data.limits import MAX_RECORD_BYTES
+from ermcli.data.options import ReadOptions
+from ermcli.data.sources.base import Piece
+from ermcli.data.sources.dialect import SAMPLE_COLUMNS, csv_rows, recognise
+from ermcli.data.sources.frames import Columns, tidy_names
+from ermcli.data.sources.layout import Layout
+from ermcli.data.sources.lines import LINE_FEED, Head, LineSource, check_text, count_byte, decode, read_line
+from ermcli.data.wording import counted, quoted
+from ermcli.errors import DataError
+
+_GAPS = ["", *GAP_MARKS, "nan", "NULL"]
+FEW_VALUES = 50
+
+
+class DelimitedSource(LineSource):
+    unit = "line"
+
+    def __init__(
+        self, head: Head, options: ReadOptions, most_bytes: int, like: Encoding | Sequence[str] | None
+    ) -> None:
+        """`like` is the model that the file is for, or the header of the table's first part."""
+        encoding = like if isinstance(like, Encoding) else None
+        if isinstance(like, Encoding):
+            like = [] if like.unnamed_width else [*like.features, like.target]
+        dialect = recognise(head, options, like)
+        super().__init__(dialect.body, dialect.width, most_bytes)
+        self.sep, self.notation, self.notes = dialect.sep, dialect.notation, dialect.notes
+        self.positional = dialect.header is None
+        self.names = tidy_names(dialect.header or _numbered(dialect.width, encoding, self.name), self.name)
+        # Fields past the last column are allowed as long as they are empty.
+        self.fields = max([dialect.width, *map(len, dialect.sample[:1])])
+        self.sample = [row for row in dialect.sample if len(row) >= dialect.width]
+        self.wordy = frozenset(
+            name
+            for index, name in enumerate(self.names[:SAMPLE_COLUMNS])
+            if _has_words({row[index] for row in self.sample}, self.notation)
+        )
+
+    def __getstate__(self) -> dict:
+        return self.__dict__ | {"sample": []}
+
+    def may_be_classes(self, name: str) -> bool:
+        index = self.names.index(name)
+        return len({row[index] for row in self.sample}) <= FEW_VALUES
+
+    def rest_of_record(self, data: bytes, stream: IO[bytes], line: int) -> bytes:
+        if b'"' not in data or count_byte(data, b'"') % 2 == 0:
+            return b""
+        # An odd quote may open a cell that runs on, or be a mere character, as in 5" disk.
+        sep = re.escape(self.sep.encode())
+        cell = rb' *+(?:"(?:[^"]++|"")*+"|(?!"))[^%b\r\n]*+' % sep
+        records = re.compile(rb"(?:%b(?:%b%b)*+(?:[\r\n]|\Z))*+" % (cell, sep, cell))
+        text, start = data, 0
+        while (start := records.match(text, start).end()) < len(text):  # type: ignore[union-attr]
+            more = stream.read(max(len(text) - start, 1 << 12))
+            if not more or len(text) - start > MAX_RECORD_BYTES:
+                raise self._fault(line + text.count(LINE_FEED, 0, start), _UNCLOSED)
+            text += more + read_line(stream, self.name, line)
+        return text[len(data) :]
+
+    def parse(self, piece: Piece, layout: Layout) -> Chunk:
+        data, width = piece.content, len(self.names)
+        check_text(data, self.name, piece.line)
+        try:
+            frame = self._read(data, layout, self.fields)
+        except (pd.errors.ParserError, UnicodeDecodeError):
+            lines, blank, fields = self._scan(piece)
+            frame = self._read_or_refuse(piece, layout, fields)
+        else:
+            lines, blank = np.arange(piece.line, piece.line + len(frame) - 1), None
+            if not self._is_regular(data, frame):
+                lines, blank, _ = self._scan(piece)
+        if len(lines) != len(frame) - 1:
+            raise self._fault(piece.line, "the quotes or line ends from here on are inconsistent.")
+        rows: slice | Array = slice(1, None)
+        if blank is not None and blank.any():
+            is_row = blank == _FILLED
+            if layout.scoring:
+                # Between other rows, a row of empty cells must keep its place in the output.
+                end = np.flatnonzero(is_row).max(initial=0) if piece.is_last else len(blank)
+                is_row[:end] = blank[:end] != _NO_CELLS
+            rows, lines = np.flatnonzero(is_row) + 1, lines[is_row]
+        columns = Columns(frame.iloc[:, :width], self, layout, self.notation)
+        return columns.chunk(rows, f"{self.name}, {self.unit}", lines, piece.line)
+
+    def _read(self, data: bytes, layout: Layout, fields: int) -> pd.DataFrame:
+        """Row 0 is made up: it fixes the number of fields, and stops True from being read as 1."""
+        order = layout.orders[self.number] or range(fields)
+        text = [order[position] for position in (*layout.text, *layout.verbatim)]
+        text += range(len(self.names), fields)
+        gaps = dict.fromkeys(range(fields), _GAPS) | dict.fromkeys(text, ("",)) if text else _GAPS
+        return pd.read_csv(
+            _Joined(self.sep.join("0" * fields).encode() + LINE_FEED, data),
+            sep=self.sep,
+            header=None,
+            engine="c",
+            dtype=dict.fromkeys(text, "category") or None,
+            decimal=self.notation.decimal,
+            na_values=gaps,
+            keep_default_na=False,
+            skipinitialspace=True,
+            skip_blank_lines=False,
+            low_memory=False,
+        )
+
+    def _read_or_refuse(self, piece: Piece, layout: Layout, fields: int) -> pd.DataFrame:
+        try:
+            return self._read(piece.content, layout, fields)
+        except pd.errors.ParserError as error:
+            raise self._fault(piece.line, f"the rows from here on cannot be read ({error}).") from error
+
+    def _is_regular(self, data: bytes, frame: pd.DataFrame) -> bool:
+        """Whether it is certain, without a scan, that each line is one full row."""
+        rows, width = len(frame) - 1, len(self.names)
+        if rows != count_byte(data, LINE_FEED) + (not data.endswith(LINE_FEED)):
+            return False
+        if self.fields > width and frame.iloc[1:, width:].notna().any(axis=None):
+            return False
+        # A short or blank row leaves a gap in the last column.
+        doubtful = frame.iloc[:, width - 1].isna().to_numpy()
+        if not doubtful.any():
+            return True
+        if b'"' in data or frame[doubtful].isna().all(axis=1).any():
+            return False
+        return count_byte(data, self.sep.encode()) == rows * (self.fields - 1)
+
+    def _scan(self, piece: Piece) -> tuple[Array, Array, int]:
+        """Each record's line and how blank it is, and the most fields; refuses ragged rows."""
+        text = io.StringIO(decode(piece.content, self.name, piece.line), newline="").readlines()
+        reader, width = csv_rows(text, self.sep), len(self.names)
+        lines, blank, most, start = [], [], self.fields, 0
+        for cells in reader:
+            line, is_filled = piece.line + start, any(map(str.strip, cells))
+            if reader.line_num > start + 1:
+                self._check_quotes(text[start : reader.line_num], line)
+            if is_filled and len(cells) != width and (len(cells) < width or "".join(cells[width:]).strip()):
+                raise self._fault(line, self._ragged(cells))
+            lines.append(line)
+            is_cells = len(cells) > 1 or text[start].startswith('""')
+            blank.append(_FILLED if is_filled else _EMPTY_CELLS if is_cells else _NO_CELLS)
+            most, start = max(most, len(cells)), reader.line_num
+        if most > width + 1_000:
+            raise self._fault(
+                piece.line, f"a row below has {most:,} fields, but there are {width:,} columns."
+            )
+        return np.array(lines, dtype=np.int64), np.array(blank), most
+
+    def _check_quotes(self, lines: list[str], line: int) -> None:
+        """A stray quote would swallow rows up to the next quote, which then sits inside a cell."""
+        try:
+            next(csv_rows([re.sub(r'" +', '"', text) for text in lines], self.sep, strict=True))
+        except csv.Error:
+            raise self._fault(line, _UNCLOSED) from None
+
+    def _ragged(self, cells: list[str]) -> str:
+        reference = "the first row" if self.positional else "the header"
+        advice = (
+            f"Quote cells that hold {quoted(self.sep)}, and give every column a name"
+            if len(cells) > len(self.names)
+            else "Complete the row, or delete it if it is not data"
+        )
+        return (
+            f"the row has {counted(len(cells), 'field')}, but {reference} has {len(self.names):,}. "
+            f"{advice}; --sep and --skip-rows say how the file is laid out."
+        )
+
+    def _fault(self, line: int, complaint: str) -> DataError:
+        return DataError(f"{self.name}, {self.unit} {line}: {complaint}")
+
+
+_FILLED, _EMPTY_CELLS, _NO_CELLS = range(3)
+_UNCLOSED = 'a quote opens a cell and is not closed. Close it, and write a quote inside a cell as "".'
+
+
+class _Joined:
+    """Two runs of bytes as one file. pandas would decode and encode again what came from a BytesIO."""
+
+    def __init__(self, *runs: bytes) -> None:
+        self.runs = iter(runs)
+
+    def __iter__(self) -> Iterator[bytes]:
+        return self.runs
+
+    def read(self, size: int = -1) -> bytes:
+        return next(self.runs, b"")
+
+
+def _has_words(cells: set[str], notation: Notation) -> bool:
+    # Most cells are plain decimals, which this passes over quickly.
+    return any(cell.strip("0123456789.-") and notation.kind(cell) >= Kind.DATE for cell in cells)
+
+
+def _numbered(width: int, encoding: Encoding | None, file: str) -> list[str]:
+    """Names for a file with no header. New data may lack the training file's target."""
+    trained = encoding.unnamed_width if encoding else None
+    if encoding is None or trained is None or width == trained:
+        return [f"x{number}" for number in range(1, width + 1)]
+    if width != trained - 1:
+        raise DataError(
+            f"{file} has no header and {counted(width, 'column')}, but the model was fitted on {trained}. "
+            "Give the same columns, with or without the target, or a header with x1, x2, …."
+        )
+    return [name for number in range(1, trained + 1) if (name := f"x{number}") != encoding.target]

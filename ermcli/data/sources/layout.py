@@ -1,0 +1,88 @@
+"""Where each column goes when a piece is parsed, given what the table will be used for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from ermcli.data.encoding import Encoding
+from ermcli.data.options import ColumnOptions, Names
+from ermcli.data.roles import Header, assign_roles
+from ermcli.data.sources.base import Source
+from ermcli.data.wording import named
+from ermcli.errors import DataError
+
+Use = ColumnOptions | Encoding | None
+
+
+@dataclass(frozen=True)
+class Layout:
+    header: Header
+    orders: list[list[int] | None]  # for each source whose columns differ in order: where it has the table's
+    text: frozenset[int]  # read with their spelling, even if they hold numbers
+    aside: frozenset[int]  # kept out of the matrix, so that the features can be a view of it
+    unused: frozenset[int] = frozenset()  # not kept at all
+    verbatim: Sequence[int] = ()
+    scoring: bool = False  # a row of empty cells is still a row
+
+
+def plan_layout(sources: Sequence[Source], use: Use, keep: Names = (), scoring: bool = False) -> Layout:
+    first = sources[0]
+    header = Header(first.names, first.name)
+    orders = [None, *(_order(source, first) for source in sources[1:])]
+    text = _positions(header, list(first.wordy))
+    if isinstance(use, Encoding):
+        return _for_new_data(header, orders, use, keep, scoring, first.open_ended)
+    if use is None or first.open_ended:
+        return Layout(header, orders, frozenset(text), frozenset())
+    roles = assign_roles(header, use)
+    text |= roles.categorical
+    if roles.fold_by is not None and roles.fold_by not in roles.features:
+        text.add(roles.fold_by)  # long identifiers would merge as float64
+    if first.may_be_classes(header.names[roles.target]):
+        text.add(roles.target)
+    aside = set(range(len(header.names))).difference(roles.features.tolist())
+    return Layout(header, orders, frozenset(text), frozenset(aside))
+
+
+def _for_new_data(
+    header: Header,
+    orders: list[list[int] | None],
+    encoding: Encoding,
+    keep: Names,
+    scoring: bool,
+    open_ended: bool,
+) -> Layout:
+    if open_ended:
+        known = dict.fromkeys([*header.names, *encoding.features])
+        header = Header(list(known), header.file)
+    target = [] if scoring else [encoding.target]
+    has_text_labels = encoding.classes is not None and encoding.label_type != "number"
+    text = _positions(
+        header, [category.column for category in encoding.categories] + target * has_text_labels
+    )
+    weight = None if scoring else encoding.sample_weight
+    aside = _positions(header, [*target, *filter(None, (weight, encoding.offset, encoding.exposure))])
+    features = _positions(header, encoding.features)
+    unused = frozenset(range(len(header.names))) - features - aside
+    verbatim = header.many(keep, "--keep")
+    return Layout(header, orders, frozenset(text), frozenset(aside - features), unused, verbatim, scoring)
+
+
+def _positions(header: Header, names: Sequence[str]) -> set[int]:
+    return {position for position in map(header.find, names) if position is not None}
+
+
+def _order(source: Source, first: Source) -> list[int] | None:
+    if source.names == first.names and source.open_ended == first.open_ended:
+        return None
+    own = Header(source.names, source.name)
+    found = [own.find(name) for name in first.names]
+    order = [position for position in found if position is not None]
+    lacking = [name for name, position in zip(first.names, found, strict=True) if position is None]
+    extra = own.at(sorted(set(range(len(source.names))) - set(order)))
+    if lacking or extra or len(order) != len(source.names) or source.open_ended != first.open_ended:
+        faults = [f"{verb} {named(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]
+        raise DataError(
+            f"{source.name} does not match {first.name}: it {' and '.join(faults) or 'differs'}. "
+            "All parts of a table need the same columns."
+        )
+    return order

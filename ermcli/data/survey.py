@@ -1,0 +1,352 @@
+"""Learning an Encoding: which columns to use, their types, fills and levels, and the target's classes."""
+
+from collections import Counter
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import compress
+from typing import Literal
+
+import numpy as np
+
+from ermcli.data.cells import Kind
+from ermcli.data.chunk import locate
+from ermcli.data.encoding import Category, Encoding
+from ermcli.data.extract import GAPS, NO_TARGET, NO_WEIGHT, Selection
+from ermcli.data.levels import UNSEEN, Levels, Lookup
+from ermcli.data.limits import MAX_CLASSES, MAX_WEIGHTS
+from ermcli.data.options import ColumnOptions
+from ermcli.data.roles import Roles, assign_roles
+from ermcli.data.sources.frames import INDEX_NAMES
+from ermcli.data.table import Table
+from ermcli.data.tally import Tally, take_tally
+from ermcli.data.wording import counted, dropped_notes, listed, named, quoted
+from ermcli.errors import DataError, UsageError, suggestion
+
+MANY_LEVELS = 1_000
+FEW_LEVELS = 20
+_LEFT_OUT = {
+    "index": "as a row index with no name",
+    "empty": "as empty",
+    "date": "as dates",
+    "identifier": "as text with too many distinct values",
+}
+
+
+@dataclass(frozen=True)
+class Survey:
+    """All that the rows say about the encoding. Turning it into an Encoding reads no rows."""
+
+    table: Table
+    options: ColumnOptions
+    roles: Roles
+    selection: Selection
+    tally: Tally
+    column_notes: list[str]
+    whole: "Survey | None" = None  # set if this is the survey of a subset
+
+    @property
+    def target(self) -> str:
+        return self.table.names[self.roles.target]
+
+    @property
+    def target_kind(self) -> Literal["binary", "text", "numeric"]:
+        """ "binary" for two values, be they text or numbers."""
+        if self.class_count == 2:
+            return "binary"
+        return "text" if self.selection.target_is_text else "numeric"
+
+    @property
+    def class_count(self) -> int | None:
+        """Distinct values of the target; None if there are too many to be classes."""
+        return None if self._classes is None else len(self._classes[0])
+
+    def on(self, subset: Table) -> "Survey":
+        """Fills and levels learnt from a subset of the table, with the whole's columns and classes."""
+        tally = _tally(subset, self.selection, frozenset(self.selection.categorical))
+        return replace(self, table=subset, tally=tally, whole=self.whole or self)
+
+    def encoding(self, *, classes: bool, drop_baselines: bool) -> Encoding:
+        """`classes` says whether the loss takes the target as classes or as numbers."""
+        at, tally = self.table.header.at, self.tally
+        selection, options = self.selection, self.options
+        labels = self._class_labels() if classes else self._refuse_classes()
+        categories = self._categories(drop_baselines)
+        numeric, sparse = at(selection.numeric), at(selection.sparse)
+        in_use = np.sort(np.concatenate([selection.numeric, selection.categorical, selection.sparse]))
+        weight, offset, exposure = (
+            None if position is None else self.table.names[position]
+            for position in (selection.weight, selection.offset, selection.exposure)
+        )
+        if not np.isfinite(fills := tally.means).all():
+            name = (numeric + sparse)[np.isfinite(fills).argmin()]
+            raise DataError(f"The numbers in column {quoted(name)} are too large to add up. Rescale them.")
+        encoding = Encoding(
+            target=self.target,
+            target_reason=self.roles.target_reason,
+            classes=labels,
+            class_masses=None if labels is None else self._class_masses(labels),
+            label_type=self.table.label_types.get(self.roles.target, self._label_type()),
+            features=at(in_use) if categories or sparse else numeric,
+            numeric=numeric,
+            categories=categories,
+            sparse=sparse,
+            fills=fills.tolist(),
+            missing=options.missing,
+            exact_levels=options.exact_levels,
+            sample_weight=weight,
+            offset=offset,
+            exposure=exposure,
+            unnamed_width=len(self.table.names) if self.table.positional else None,
+            rows_used=tally.rows,
+            rows_dropped=tally.dropped.total(),
+            mass=tally.mass,
+            notes=[*self.table.notes, *self.column_notes, *self._row_notes(), *_baseline_notes(categories)],
+        )
+        if categories:
+            _check_names(encoding.names)
+        return encoding
+
+    @cached_property
+    def _levels(self) -> list[tuple[dict[str, float], list[list[str]]]]:
+        return [levels.merged(self.options.exact_levels) for levels in self.tally.levels]
+
+    @cached_property
+    def _classes(self) -> tuple[dict[str, float], list[list[str]]] | None:
+        if self.whole:
+            return self.whole._classes
+        if self.tally.classes.masses is None:
+            return None
+        merged = self.tally.classes.merged(self._exact_classes)
+        return merged if len(merged[0]) <= MAX_CLASSES else None
+
+    @property
+    def _exact_classes(self) -> bool:
+        return self.options.exact_levels and self.selection.target_is_text
+
+    def _label_type(self) -> str:
+        return "text" if self.selection.target_is_text else "number"
+
+    def _class_labels(self) -> list[str]:
+        target = f"The target {quoted(self.target)} ({self.roles.target_reason})"
+        if self._classes is None:
+            advice = "" if self.selection.target_is_text else "use a regression loss, or "
+            raise DataError(
+                f"{target} has over {MAX_CLASSES:,} distinct values, too many for classes: "
+                f"{advice}choose another column with --target."
+            )
+        labels = list(self._classes[0])
+        if len(labels) < 2:
+            raise DataError(
+                f"{target} has only one class, {quoted(labels[0])}, in {self.table.name}. "
+                "A classifier needs two or more; check --target."
+            )
+        if self.options.positive is None:
+            return labels
+        if len(labels) > 2:
+            raise UsageError(f"--positive needs two classes, but {quoted(self.target)} has {len(labels)}.")
+        positive = str(self.options.positive).strip()
+        index = Lookup(labels, self._exact_classes).find(positive)
+        if index == UNSEEN:
+            raise UsageError(
+                f"--positive: there is no class {quoted(positive)}. {suggestion(positive, labels)}"
+            )
+        return [labels[1 - index], labels[index]]
+
+    def _refuse_classes(self) -> list[str] | None:
+        if self.selection.target_is_text and not self.table.census.is_clean_number(self.roles.target):
+            examples = f", such as {named(list(self._classes[0])[:2])}" if self._classes else ""
+            raise DataError(
+                f"This loss needs numbers, but the target {quoted(self.target)} ({self.roles.target_reason}) "
+                f"holds text{examples}. Use a loss for classes, or choose another column with --target."
+            )
+        if self.options.positive is not None:
+            raise UsageError("--positive applies only to a loss for classes, such as --loss logistic.")
+        return None
+
+    def _class_masses(self, labels: list[str]) -> list[float]:
+        lookup, masses = Lookup(labels, self._exact_classes), [0.0] * len(labels)
+        for spelling, mass in (self.tally.classes.masses or {}).items():
+            masses[lookup.find(spelling)] += mass
+        return masses
+
+    def _categories(self, drop_baselines: bool) -> list[Category]:
+        header = self.table.header
+        wanted = {header.one(name, "--baseline"): str(level) for name, level in self.options.baseline.items()}
+        if strays := sorted(wanted.keys() - set(self.selection.categorical)):
+            raise UsageError(f"--baseline: {named(header.at(strays))} is not a categorical feature.")
+        categories = []
+        for position, (masses, _) in zip(self.selection.categorical, self._levels, strict=True):
+            levels, baseline = list(masses), max(masses, key=lambda level: masses[level])
+            if position in wanted:
+                index = Lookup(levels, self.options.exact_levels).find(level := wanted[position].strip())
+                if index != UNSEEN:
+                    baseline = levels[index]
+                elif not self.whole:
+                    column, choices = quoted(header.names[position]), suggestion(level, levels)
+                    raise UsageError(f"--baseline: {column} has no level {quoted(level)}. {choices}")
+            if drop_baselines:
+                levels.remove(baseline)
+            categories.append(Category(header.names[position], levels, baseline if drop_baselines else None))
+        return categories
+
+    def _row_notes(self) -> list[str]:
+        tally, names, selection = self.tally, self.table.names, self.selection
+        notes = dropped_notes(tally.dropped)
+        numeric = np.concatenate([selection.numeric, selection.sparse])
+        if gaps := [f"{quoted(names[numeric[i]])} ({tally.gaps[i]:,})" for i in np.flatnonzero(tally.gaps)]:
+            notes.append(f"Filled gaps with the column's mean in {listed(gaps)}.")
+        blanks = zip(selection.categorical, tally.blanks, strict=True)
+        if gaps := [f"{quoted(names[position])} ({count:,})" for position, count in blanks if count]:
+            notes.append(f"Empty cells are a level of their own in {listed(gaps)}.")
+        columns = [*zip(selection.categorical, self._levels, strict=True)]
+        if selection.target_is_text and self._classes:
+            columns.append((self.roles.target, self._classes))
+        merges = [
+            f"{quoted(group[1])} as {quoted(group[0])} in {quoted(names[position])}"
+            for position, (_, groups) in columns
+            for group in groups
+        ]
+        if merges:
+            notes.append(f"Read {listed(merges, 3)}; --exact-levels keeps such spellings apart.")
+        return notes
+
+
+def survey_table(table: Table, options: ColumnOptions) -> Survey:
+    """One pass, or two with --missing drop. Raises on the first bad cell in a column that is used."""
+    roles = assign_roles(table.header, options)
+    selection, left_out = _select(table, roles, options)
+    asked_for = roles.named | table.categorical
+    # Identifiers must go before their gaps can drop or refuse a row.
+    trial = options.missing != "mean" and not asked_for.issuperset(selection.categorical)
+    first = replace(selection, missing="mean", training=True) if trial else selection
+    if trial:
+        first = replace(first, weight=None, offset=None, exposure=None)
+    tally = _tally(table, first, asked_for)
+    is_kept = [
+        position in asked_for or not _is_identifier(levels, tally.rows - blanks, options.exact_levels)
+        for position, levels, blanks in zip(selection.categorical, tally.levels, tally.blanks, strict=True)
+    ]
+    left_out["identifier"] = [p for p, kept in zip(selection.categorical, is_kept, strict=True) if not kept]
+    selection = replace(selection, categorical=list(compress(selection.categorical, is_kept)))
+    if trial:
+        tally = _tally(table, selection, asked_for)
+    else:
+        tally.levels, tally.blanks = (
+            list(compress(tally.levels, is_kept)),
+            tally.blanks[np.flatnonzero(is_kept)],
+        )
+    notes = _column_notes(table, roles, selection, left_out)
+    if not (len(selection.numeric) or selection.categorical or len(selection.sparse)):
+        advice = " ".join(notes) or "If the file has more columns, give their separator with --sep."
+        target = quoted(table.names[roles.target])
+        raise DataError(f"{table.name} has no column to predict the target {target} from. {advice}")
+    return Survey(table, options, roles, selection, tally, notes)
+
+
+def learn_encoding(
+    table: Table, options: ColumnOptions, *, classes: bool | None = None, drop_baselines: bool = False
+) -> Encoding:
+    """Survey and encoding in one step. By default, text and two-valued targets are classes."""
+    survey = survey_table(table, options)
+    classes = survey.target_kind != "numeric" if classes is None else classes
+    return survey.encoding(classes=classes, drop_baselines=drop_baselines)
+
+
+def _select(table: Table, roles: Roles, options: ColumnOptions) -> tuple[Selection, dict[str, list[int]]]:
+    census, forced = table.census, roles.categorical | table.categorical
+    left_out: dict[str, list[int]] = {reason: [] for reason in _LEFT_OUT}
+    is_numeric = np.zeros(len(table.names), dtype=bool)
+    is_numeric[roles.features] = True
+    categorical = []
+    for position in sorted({0, *census.others, *forced}):
+        if not is_numeric[position]:
+            continue
+        kind = Kind.WORD if position in forced else census.type_of(position)
+        reason = {Kind.EMPTY: "empty", Kind.DATE: "date"}.get(kind)
+        if position == 0 and table.names[0] in INDEX_NAMES:
+            reason = "index"
+        if reason and (position not in roles.named or reason == "empty"):
+            left_out[reason].append(position)
+            is_numeric[position] = False
+        elif kind != Kind.NUMBER:
+            categorical.append(position)
+            is_numeric[position] = False
+    numeric = np.flatnonzero(is_numeric)
+    stored, _ = locate(numeric, table.sparse_columns)
+    is_text = roles.target in forced or census.type_of(roles.target) in (Kind.WORD, Kind.DATE)
+    selection = Selection(
+        table.names,
+        numeric[~stored],
+        categorical,
+        numeric[stored],
+        options.missing,
+        roles.target,
+        is_text,
+        roles.weight,
+        roles.offset,
+        roles.exposure,
+        training=True,
+    )
+    return selection, left_out
+
+
+def _tally(table: Table, selection: Selection, asked_for: frozenset[int]) -> Tally:
+    most = [MAX_WEIGHTS if position in asked_for else MANY_LEVELS for position in selection.categorical]
+    tally = table.parts.total(partial(take_tally, selection=selection, most_levels=most), Tally.absorb)
+    if not tally.rows:
+        target = quoted(table.names[selection.target or 0])
+        advice = {
+            NO_TARGET: f" Is {target} the right --target?",
+            NO_WEIGHT: " Some --sample-weight must be above 0.",
+            GAPS: " Use --missing mean, or --ignore the columns with most gaps.",
+        }
+        reasons = " ".join(dropped_notes(tally.dropped)) + "".join(advice[cause] for cause in tally.dropped)
+        raise DataError(f"No row of {table.name} can be used. {reasons}".strip())
+    for position, levels in zip(selection.categorical, tally.levels, strict=True):
+        if levels.masses is None and position in asked_for:
+            raise DataError(f"Column {quoted(table.names[position])} has over {MAX_WEIGHTS:,} levels.")
+    return tally
+
+
+def _is_identifier(levels: Levels, filled_cells: int, exact: bool) -> bool:
+    if levels.masses is None:
+        return True
+    count = len(levels.merged(exact)[0].keys() - {""})
+    return count > MANY_LEVELS or (count > FEW_LEVELS and count > filled_cells / 2)
+
+
+def _column_notes(
+    table: Table, roles: Roles, selection: Selection, left_out: dict[str, list[int]]
+) -> list[str]:
+    notes = []
+    for reason, positions in left_out.items():
+        if positions:
+            names = named(table.header.at(positions))
+            advice = "; --categorical brings a column back" if reason in ("date", "identifier") else ""
+            notes.append(f"Left out {names} {_LEFT_OUT[reason]}{advice}.")
+    unforced = set(selection.categorical) - roles.categorical - table.categorical
+    counts = {position: table.census.counts(position) for position in sorted(unforced)}
+    mixed = [p for p, c in counts.items() if c[Kind.NUMBER] + c[Kind.DRESSED] >= c[Kind.DATE :].sum()]
+    if mixed:
+        notes.append(
+            f"Read {named(table.header.at(mixed))} as categories, though most cells are numbers; "
+            "if the other cells mark gaps, name them with --na."
+        )
+    return notes
+
+
+def _baseline_notes(categories: list[Category]) -> list[str]:
+    baselines = [Category(c.column, [c.baseline]).names[0] for c in categories if c.baseline is not None]
+    return [f"Levels are measured against the baseline {named(baselines)}."] if baselines else []
+
+
+def _check_names(names: list[str]) -> None:
+    if len(names) > MAX_WEIGHTS:
+        raise DataError(
+            f"The model would have {counted(len(names), 'weight')}; the limit is {MAX_WEIGHTS:,}."
+        )
+    if len(set(names)) < len(names):
+        repeated = Counter(names).most_common(1)[0][0]
+        raise DataError(
+            f"Two weights would both be called {quoted(repeated)}. Rename the column or the level."
+        )
