@@ -22,7 +22,7 @@ class Text:
     kinds: Array  # per value
     numbers: Array  # per value: NaN unless it is a number
 
-    def __getitem__(self, rows: Array) -> "Text":
+    def __getitem__(self, rows: Array | slice) -> "Text":
         return replace(self, codes=self.codes[rows])
 
     @property
@@ -40,7 +40,12 @@ class Text:
 
     @staticmethod
     def of_numbers(numbers: Array) -> "Text":
-        codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
+        low, high = numbers.min(initial=np.inf), numbers.max(initial=-np.inf)
+        is_high = numbers == high
+        if low < high and (is_high | (numbers == low)).all():  # two classes, found without hashing
+            codes, distinct = is_high.astype(np.intp), np.array([low, high])
+        else:
+            codes, distinct = pd.factorize(numbers, use_na_sentinel=False)
         kinds = np.where(np.isnan(distinct), Kind.EMPTY, Kind.NUMBER)
         return Text(codes, [spell(number) for number in distinct.tolist()], kinds, distinct)
 
@@ -91,6 +96,8 @@ class Chunk:
 
     def matrix(self, positions: Array) -> tuple[Array, Array]:
         """These columns as numbers, NaN for anything else, and their sums. A view where possible."""
+        if len(positions) == 1 and isinstance(single := self.singles.get(positions[0]), np.ndarray):
+            return single[:, None], column_sums(single[:, None])
         found, slots = locate(positions, self.number_columns)
         if found.all():
             run = as_run(slots)

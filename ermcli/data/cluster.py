@@ -84,7 +84,9 @@ def _check_workers(client: Any, sources: Sequence[Source]) -> list[int]:
     def inspect() -> list[int] | None:
         from importlib.util import find_spec
 
-        return find_spec("ermcli") and [path.stat().st_size if path.is_file() else -1 for path in paths]
+        if not find_spec("ermcli"):
+            return None
+        return [path.stat().st_size if path.is_file() else -1 for path in paths]
 
     for worker, found in client.run(inspect).items():
         if found is None:
@@ -103,25 +105,23 @@ def _check_workers(client: Any, sources: Sequence[Source]) -> list[int]:
 def _gather(client: Any, futures: list[Any]) -> list[Any]:
     from concurrent.futures import CancelledError
 
-    from distributed import KilledWorker, wait
+    from distributed import KilledWorker
 
     try:
-        while True:
-            try:
-                wait(futures, timeout=PATIENCE_SECONDS)
-                return [future.result() for future in futures] if _failed(futures) else client.gather(futures)
-            except TimeoutError:
-                # Dask would wait for ever once its last worker has gone.
-                client.wait_for_workers(1, timeout=12 * PATIENCE_SECONDS)
+        for future in futures:
+            while not future.done():
+                try:
+                    future.exception(timeout=PATIENCE_SECONDS)
+                except TimeoutError:
+                    # Dask would wait for ever once its last worker has gone.
+                    client.wait_for_workers(1, timeout=12 * PATIENCE_SECONDS)
+            if future.status == "error":
+                future.result()  # raises the fault that comes first in the table
+        return client.gather(futures)
     except (KilledWorker, CancelledError, OSError) as error:
         raise DataError(
             f"The cluster could not finish a pass ({error}). Check its scheduler, workers and their memory."
         ) from error
-
-
-def _failed(futures: list[Any]) -> bool:
-    """If so, results are taken one by one, so that the fault reported is the first in the file."""
-    return any(future.status == "error" for future in futures)
 
 
 def _run(task: bytes, parts: list) -> list:

@@ -35,7 +35,7 @@ class Spill:
         pickled = pickle.dumps(part, protocol=5, buffer_callback=in_band)
         self.extents = []
         with writing(), path.open("wb") as file:
-            for data in (pickled, *buffers):
+            for data in (memoryview(pickled), *buffers):
                 self.extents.append(slice(file.tell(), file.tell() + len(data)))
                 file.write(data)
                 file.write(bytes(-len(data) % ALIGNMENT))

@@ -3,7 +3,7 @@
 from collections import Counter
 from dataclasses import dataclass, field
 from operator import itemgetter
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -184,19 +184,17 @@ class Encoder:
 def _bind(header: Header, encoding: Encoding, strict: bool, with_target: bool) -> Selection:
     absent: list[str] = []
 
-    def find(name: str) -> int:
-        position = header.find(name)
-        if position is None:
-            absent.append(name)
-        return position or 0
+    def find(names: list[str]) -> list[int]:
+        positions = header.find_all(names)
+        if None in positions:
+            absent.extend(name for name, position in zip(names, positions, strict=True) if position is None)
+        return cast(list[int], positions)
 
     def optional(name: str | None) -> int | None:
-        return None if name is None else find(name)
+        return None if name is None else find([name])[0]
 
-    numeric, sparse = (
-        np.array(list(map(find, names)), dtype=np.intp) for names in (encoding.numeric, encoding.sparse)
-    )
-    categorical = [find(category.column) for category in encoding.categories]
+    numeric, sparse = find(encoding.numeric), find(encoding.sparse)
+    categorical = find([category.column for category in encoding.categories])
     offset, exposure = optional(encoding.offset), optional(encoding.exposure)
     target = optional(encoding.target if with_target else None)
     if absent:
@@ -204,7 +202,7 @@ def _bind(header: Header, encoding: Encoding, strict: bool, with_target: bool) -
             f"{header.file} lacks {counted(len(absent), 'column')} that the model needs: {named(absent)}. "
             f"It has {named(header.names)}."
         )
-    used = [*numeric.tolist(), *sparse.tolist(), *categorical]
+    used = numeric + sparse + categorical
     if len(set(used)) < len(used):
         name = header.names[Counter(used).most_common(1)[0][0]]
         raise DataError(
@@ -213,8 +211,9 @@ def _bind(header: Header, encoding: Encoding, strict: bool, with_target: bool) -
     weight = header.find(encoding.sample_weight) if with_target and encoding.sample_weight else None
     is_text = encoding.classes is not None and encoding.label_type != "number"
     missing = "error" if strict else encoding.missing
+    dense_at, sparse_at = np.array(numeric, dtype=np.intp), np.array(sparse, dtype=np.intp)
     return Selection(
-        header.names, numeric, categorical, sparse, missing, target, is_text, weight, offset, exposure
+        header.names, dense_at, categorical, sparse_at, missing, target, is_text, weight, offset, exposure
     )
 
 

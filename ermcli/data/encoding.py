@@ -13,7 +13,7 @@ or through `data.batches.Batches` when it has no target.
 
 import math
 from collections import Counter
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
 from typing import Any
 
@@ -112,7 +112,7 @@ class Encoding:
             if key not in saved or not is_valid(saved[key]):
                 raise DataError(f"its encoding has no valid {key!r}")
         categories = [Category(**category) for category in saved["categories"]]
-        encoding = Encoding(**{key: saved[key] for key in _CHECKS} | {"categories": categories})
+        encoding = replace(Encoding(**{key: saved[key] for key in _CHECKS}), categories=categories)
         if not encoding._is_consistent():
             raise DataError("the parts of its encoding do not agree")
         return encoding

@@ -44,6 +44,13 @@ class Header:
             raise DataError(f"{quoted(name)} could be any of {named(self.at(matches))} in {self.file}.")
         return matches[0] if matches else None
 
+    def find_all(self, names: list[str]) -> list[int | None]:
+        # A wide table nearly always has the model's columns side by side, and this needs no lookups.
+        for start in (0, 1):
+            if self.names[start : start + len(names)] == names:
+                return list(range(start, start + len(names)))
+        return list(map(self.find, names))
+
     def at(self, positions: Sequence[int] | Array) -> list[str]:
         return [self.names[position] for position in np.asarray(positions, dtype=int).tolist()]
 
@@ -124,7 +131,9 @@ def _target(header: Header, options: ColumnOptions, taken: set[int]) -> tuple[in
     if options.target is not None:
         return header.one(options.target, "--target"), "given by --target"
     names = header.names
-    called = [i for i, name in enumerate(names) if name.lower() in ("target", "label") and i not in taken]
+    called = [
+        i for i, name in enumerate(map(str.lower, names)) if name in ("target", "label") and i not in taken
+    ]
     if len(called) == 1:
         return called[0], f"the column called {names[called[0]]}"
     last = next((position for position in reversed(range(len(names))) if position not in taken), None)

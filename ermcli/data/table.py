@@ -45,7 +45,7 @@ class Table:
     def reweighted(self, factor: ByRow) -> "Table":
         """Row weights times a factor, such as a bootstrap's counts. A factor of 0 removes the row."""
         parts = self.parts.view(partial(_scaled, factor=factor))
-        return replace(self, parts=parts, rows=parts.total(lambda chunk: int(np.count_nonzero(chunk.share))))
+        return replace(self, parts=parts, rows=parts.total(_rows_in_subset))
 
     def codes(self, column: str, exact_levels: bool = False) -> Array:
         """One integer per row id of the whole table, equal where the cells are; −1 for a gap.
@@ -74,6 +74,10 @@ class Table:
             return chunk.where(row) if 0 <= row < len(chunk) else ""
 
         return self.parts.total(find)
+
+
+def _rows_in_subset(chunk: Chunk) -> int:
+    return len(chunk) if chunk.share is None else int(np.count_nonzero(chunk.share))
 
 
 def _scaled(chunk: Chunk, factor: ByRow) -> Chunk:

@@ -82,13 +82,14 @@ class DelimitedSource(LineSource):
             lines, blank, fields = self._scan(piece)
             frame = self._read_or_refuse(piece, layout, fields)
         else:
-            lines, blank = np.arange(piece.line, piece.line + len(frame) - 1), None
+            lines = np.arange(piece.line, piece.line + len(frame) - 1)
+            blank = np.full(len(lines), _FILLED)
             if not self._is_regular(data, frame):
                 lines, blank, _ = self._scan(piece)
         if len(lines) != len(frame) - 1:
             raise self._fault(piece.line, "the quotes or line ends from here on are inconsistent.")
         rows: slice | Array = slice(1, None)
-        if blank is not None and blank.any():
+        if (blank != _FILLED).any():
             is_row = blank == _FILLED
             if layout.scoring:
                 # Between other rows, a row of empty cells must keep its place in the output.
@@ -109,7 +110,7 @@ class DelimitedSource(LineSource):
             sep=self.sep,
             header=None,
             engine="c",
-            dtype=dict.fromkeys(text, "category") or None,
+            dtype=dict.fromkeys(text, object) or None,  # "category" would turn 007 into 7
             decimal=self.notation.decimal,
             na_values=gaps,
             keep_default_na=False,

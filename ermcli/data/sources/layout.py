@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from ermcli.data.encoding import Encoding
 from ermcli.data.options import ColumnOptions, Names
 from ermcli.data.roles import Header, assign_roles
@@ -39,7 +41,7 @@ def plan_layout(sources: Sequence[Source], use: Use, keep: Names = (), scoring: 
         text.add(roles.fold_by)  # long identifiers would merge as float64
     if first.may_be_classes(header.names[roles.target]):
         text.add(roles.target)
-    aside = set(range(len(header.names))).difference(roles.features.tolist())
+    aside = np.delete(np.arange(len(header.names)), roles.features).tolist()
     return Layout(header, orders, frozenset(text), frozenset(aside))
 
 
@@ -67,15 +69,15 @@ def _for_new_data(
     return Layout(header, orders, frozenset(text), frozenset(aside - features), unused, verbatim, scoring)
 
 
-def _positions(header: Header, names: Sequence[str]) -> set[int]:
-    return {position for position in map(header.find, names) if position is not None}
+def _positions(header: Header, names: list[str]) -> set[int]:
+    return {position for position in header.find_all(names) if position is not None}
 
 
 def _order(source: Source, first: Source) -> list[int] | None:
     if source.names == first.names and source.open_ended == first.open_ended:
         return None
     own = Header(source.names, source.name)
-    found = [own.find(name) for name in first.names]
+    found = own.find_all(first.names)
     order = [position for position in found if position is not None]
     lacking = [name for name, position in zip(first.names, found, strict=True) if position is None]
     extra = own.at(sorted(set(range(len(source.names))) - set(order)))
