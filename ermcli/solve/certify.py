@@ -12,8 +12,7 @@ from ermcli.arrays import EPSILON, Array
 from ermcli.data.block import Block
 from ermcli.solve.restraint import Duals
 from ermcli.solve.rowstate import Point, bend
-from ermcli.solve.step import Model
-from ermcli.solve.task import Candidate, Task
+from ermcli.solve.task import Candidate, Task, typical_curvature
 
 CORRECTIONS = 5
 FEASIBLE = 1e-11
@@ -50,7 +49,8 @@ def certify(task: Task, candidate: Candidate, tol: float) -> Verdict:
             or not np.isfinite(slope_square)
         ):
             break
-        candidate = _corrected(task, candidate, gradient, cheaply=attempt == 0)
+        typical = typical_curvature(slope_square, objective, point.theta)
+        candidate = _corrected(task, candidate, gradient, typical, cheaply=attempt == 0)
     return Verdict(candidate, value, penalty, best / size)
 
 
@@ -81,7 +81,7 @@ def _bound(
     return min((bound for bound in bounds if bound >= 0), default=np.inf)
 
 
-def _corrected(task: Task, candidate: Candidate, gradient: Array, cheaply: bool) -> Candidate:
+def _corrected(task: Task, candidate: Candidate, gradient: Array, typical: float, cheaply: bool) -> Candidate:
     """Move the multipliers as a Newton step would, which makes them stationary to rounding."""
     risk, restraint, point = task.risk, task.restraint, candidate.point
     loss, multipliers, width = risk.loss, candidate.multipliers, candidate.width
@@ -96,10 +96,7 @@ def _corrected(task: Task, candidate: Candidate, gradient: Array, cheaply: bool)
         return loss.freedom(point.scores(block), block.target, current, width)
 
     curvature = risk.curvature(lambda block: freedom(block, multipliers.of(block)), which)
-    typical = float(curvature.diagonal.mean()) or 1 / (width or 1.0)
-    model = Model(
-        point.theta[which], gradient[which], curvature, curvature.resolution * (curvature.diagonal + typical)
-    )
+    model = task.model(point.theta, gradient, which, curvature, typical)
     step = task.step(model, which, replace(candidate, softness=1e-4), 1e-7)
     move = Point(risk.scaling, step.move, move=True)
 

@@ -121,7 +121,8 @@ def condition(rows: Parts[Block], names: Sequence[str], intercept: bool, classes
     # Centring a sparse column would fill in its products with the others.
     centre = mean * (intercept & ((np.arange(len(mean)) < dense_width) | flat))
     size = np.sqrt(np.where(centre != 0, variance, mean_square))
-    size = np.where(size > 0, size, np.where(magnitude > 0, magnitude, 1.0))
+    # A column that moves no score can still take up a constraint's slack, so moving it must look cheap.
+    size = np.where(size > 0, size, np.maximum(np.sqrt(mean_square), size[size > 0].min(initial=1.0)))
     scale = np.exp2(np.round(np.log2(size)))
     scaling = Scaling(shift, centre, scale, np.sqrt(variance), magnitude, np.sqrt(mean_square), classes)
     return Conditioned(rows, scaling, count, mass, cells, dense_width, flat if intercept else magnitude == 0)

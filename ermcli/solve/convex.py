@@ -37,16 +37,19 @@ class ConvexSolver:
         if start is None:
             first = cold_start(task, self._feasible_weights)
         else:
-            first = candidate_at(task, self.scaling.point_of(start.weights, start.intercept))
+            theta = self.scaling.point_of(start.weights, start.intercept)
+            if self.scaling.classes > 1:
+                theta -= task.restraint.free * np.repeat(theta[:: self.scaling.classes], self.scaling.classes)
+            first = candidate_at(task, theta)
         verdict, source = optimum(
             task, first, start is not None, self.settings, lambda located: self._check_finite(task, located)
         )
         weights, intercept = self.scaling.table_weights(self._centred(task, verdict.candidate.theta))
-        plain = task.restraint.smooth and task.restraint.penalty.exempt.all() and task.live.any()
+        plain = task.restraint.free.all() and task.live.any()
         if task.risk.loss.quadratic and plain and (task.risk.precise or self.data.cells <= REFINED_CELLS):
             weights, intercept = refined(task, self.problem.rows, verdict.candidate)
         exempt = task.restraint.penalty.exempt[:: self.scaling.classes][:-1]
-        constant = np.flatnonzero(self.data.idle & exempt & ~task.live[:: self.scaling.classes][:-1])
+        constant = np.flatnonzero(self.data.idle & exempt & ~task.restraint.tied[:: self.scaling.classes][:-1])
         return Solution(
             weights,
             intercept,
@@ -71,13 +74,15 @@ class ConvexSolver:
         scaling, restraint = self.scaling, task.restraint
         if task.risk.loss.saturates and len(levels := runaway_levels(task)):
             self._refuse(levels)
-        free = (task.live & restraint.penalty.exempt & ~restraint.limited & ~restraint.tied)[
+        free = (task.live & restraint.free)[
             :: scaling.classes
         ]
         order = np.append(scaling.width, self._file_order)
         rank = find_dependent(task.risk, replace(scaling, classes=1), order[free[order]])
         live = task.live & ~scaling.per_weight(np.isin(np.arange(scaling.width), rank.dependent), False)
-        return replace(task.risk, precise=True) if rank.delicate else task.risk, live, rank.dependent
+        if scaling.classes > 1:  # adding one number to a free column's weights changes nothing
+            live[:: scaling.classes] &= ~free
+        return replace(task.risk, resolution=1e-28) if rank.delicate else task.risk, live, rank.dependent
 
     @cached_property
     def _file_order(self) -> Array:
@@ -99,7 +104,7 @@ class ConvexSolver:
         if self.scaling.classes == 1:
             return theta
         restraint, shaped = task.restraint, self.scaling.shaped(theta)
-        free = self.scaling.shaped(restraint.penalty.exempt & ~restraint.limited & ~restraint.tied)
+        free = self.scaling.shaped(restraint.free)
         theta = (shaped - free * shaped.mean(axis=1, keepdims=True)).ravel()
         if self.problem.intercept:
             self.scaling.shaped(theta)[-1] -= self.scaling.table_weights(theta)[1].mean()

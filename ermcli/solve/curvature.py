@@ -28,10 +28,6 @@ class Curvature(Protocol):
     @property
     def diagonal(self) -> Array: ...
 
-    @property
-    def resolution(self) -> float:
-        """The share of the diagonal below which curvature is lost in rounding."""
-
     def times(self, vector: Array) -> Array: ...
 
     def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
@@ -43,7 +39,6 @@ class Gram:
     """The matrix itself: the fastest form up to a thousand or two coordinates."""
 
     matrix: Array
-    resolution = 1e-15
 
     @property
     def diagonal(self) -> Array:
@@ -56,7 +51,7 @@ class Gram:
         matrix = self.matrix.copy() if added.rays is None else self.matrix - added.rays.T @ added.rays
         matrix.flat[:: len(matrix) + 1] += added.diagonal
         if added.walls is not None:
-            return _solve_bordered(matrix, added.walls, right)
+            return _solve_bordered(matrix, self.diagonal + added.diagonal, added.walls, right)
         return lapack.dpotrs(cholesky(matrix, self.diagonal + added.diagonal), right, lower=1)[0]
 
     def updated(self, move: Array, change: Array) -> "Gram":
@@ -73,7 +68,6 @@ class Root:
     """R with H = RᵀR, from a QR factorisation. It sees columns that the Gram matrix rounds to dependent."""
 
     factor: Array
-    resolution = 1e-28
 
     @property
     def diagonal(self) -> Array:
@@ -88,7 +82,7 @@ class Root:
             directions = added.rays / root.diagonal()
             lengths = np.einsum("ij,ij->i", directions, directions)
             root -= (directions.T / (1 + np.sqrt(np.maximum(1 - lengths, 0.0)))) @ added.rays
-        floor = np.diag(np.sqrt(self.resolution * (self.diagonal + added.diagonal)))
+        floor = np.diag(1e-15 * np.sqrt(self.diagonal + added.diagonal))
         stacked = np.vstack([self.factor, root, floor, *([] if added.walls is None else [added.walls])])
         # Householder QR needs its heaviest rows first.
         upper = np.linalg.qr(stacked[np.argsort(-np.abs(stacked).max(axis=1))], mode="r")
@@ -103,7 +97,6 @@ class Operator:
     times: Callable[[Array], Array]
     diagonal: Array
     preconditioner: Callable[[Array], Callable[[Array], Array]]  # from an added diagonal to a rough inverse
-    resolution = 1e-15
 
     def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
         rough_inverse = self.preconditioner(added.diagonal)
@@ -138,13 +131,12 @@ def cholesky(matrix: Array, sizes: Array) -> Array:
     return factor
 
 
-def _solve_bordered(matrix: Array, walls: Array, right: Array) -> Array:
+def _solve_bordered(matrix: Array, sizes: Array, walls: Array, right: Array) -> Array:
     """Walls may be so stiff that adding them to the matrix would round the rest away."""
-    sizes = np.sqrt(np.abs(matrix.diagonal())) + 1e-150
-    walls = walls / sizes
-    heights = np.linalg.norm(walls, axis=1) + 1e-150
-    walls /= heights[:, None]
-    inside = matrix / sizes / sizes[:, None] + 1e-15 * np.eye(len(sizes))
-    system = np.block([[inside, walls.T], [walls, -np.diag(heights**-2 + 1e-15)]])
-    solution = lapack.dgesv(system, np.append(right / sizes, np.zeros(len(walls))))[2]
-    return solution[: len(sizes)] / sizes
+    roots = np.sqrt(sizes)
+    # The same walls at right angles to each other: nearly parallel ones would lose their difference.
+    _, heights, walls = np.linalg.svd(walls / roots, full_matrices=False)
+    inside = matrix / roots / roots[:, None] + 1e-15 * np.eye(len(roots))
+    system = np.block([[inside, walls.T], [walls, -np.diag(np.maximum(heights, 1e-100) ** -2)]])
+    solution = lapack.dgesv(system, np.append(right / roots, np.zeros(len(walls))))[2]
+    return solution[: len(roots)] / roots

@@ -11,7 +11,7 @@ from ermcli.solve.linesearch import step_length
 from ermcli.solve.risk import Measure
 from ermcli.solve.rowstate import Point, Smoothing
 from ermcli.solve.step import Model, Step
-from ermcli.solve.task import Candidate, Task
+from ermcli.solve.task import Candidate, Task, typical_curvature
 
 MAX_STEPS = 200
 
@@ -77,11 +77,9 @@ class Descender:
         return source.curvature(smoothing.curvature_at(point), which)
 
     def _model(self, theta: Array, here: Measure, which: Array, curvature: Curvature) -> Model:
-        # Where no row is curved, the curvature that one row would need to explain the slopes stands in.
-        one_row = here.slope_square / max(self.objective, 1e-300) / max(self.task.risk.count, 1)
-        typical = max(here.curvature, one_row) or float(curvature.diagonal.max()) or 1.0
-        damping = curvature.resolution * (curvature.diagonal + typical) + self.damping * typical
-        return Model(theta[which], here.gradient[which], curvature, damping)
+        typical = typical_curvature(here.slope_square, self.objective, theta)
+        damping = self.damping * max(here.curvature, typical / max(self.task.risk.count, 1))
+        return self.task.model(theta, here.gradient, which, curvature, typical, damping)
 
     def _accuracy(self, last_gain: float, curvature: Curvature) -> float:
         """A step is worth finding exactly only when that is cheap beside a pass over the rows."""

@@ -71,7 +71,8 @@ def _candidates(
     yield task, polish(task, located), OWN_SOLVER
     thorough = replace(TO_THE_LAST_DIGIT, gap=1e-14)
     if size <= DENSE_GRAM_SIZE and risk.count * size**2 <= 1e10:
-        task = task.with_risk(replace(risk, precise=True))
+        # No finer, since the columns may be exactly dependent and rounding would push the weights far along.
+        task = task.with_risk(replace(risk, resolution=min(risk.resolution, 1e-20)))
     for origin, share in ((located, 1e-2), (start, 1.0)):
         yield task, locate(task, smoothed_start(risk, origin, share), thorough), OWN_SOLVER
     if size and risk.cells <= RESCUE_CELLS and (whole := _whole_in_cvxpy(task, located, solver, thorough)):

@@ -37,7 +37,7 @@ def refined(task: Task, table_rows: Parts[Block], candidate: Candidate) -> tuple
     """Least-squares weights and intercept, corrected from residuals in extended precision on the raw table."""
     risk, scaling, which = task.risk, task.risk.scaling, task.everything
     curvature = risk.curvature(Smoothing(risk.loss).curvature_at(candidate.point), which)
-    added = Stiffness(curvature.resolution * curvature.diagonal)
+    added = Stiffness(risk.resolution * curvature.diagonal)
     weights, intercept = (np.asarray(part, np.longdouble) for part in scaling.table_weights(candidate.theta))
     origin = (scaling.shift + scaling.centre).astype(np.longdouble)
     for _ in range(3):

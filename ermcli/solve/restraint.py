@@ -47,6 +47,11 @@ class Restraint:
         return self.matrix.any(axis=0)
 
     @cached_property
+    def free(self) -> Array:
+        """The coordinates that nothing but the rows has a say in."""
+        return self.penalty.exempt & ~self.limited & ~self.tied
+
+    @cached_property
     def smooth(self) -> bool:
         return not (self.signed or len(self.bound) or self.penalty.unit.any())
 
@@ -77,11 +82,12 @@ class Restraint:
         """With an inequality's price kept from going negative."""
         return np.where(self.equal, prices, np.maximum(prices, 0.0))
 
-    def violation(self, theta: Array) -> float:
-        """The worst breach of a linear constraint, relative to the size of its terms."""
+    def violation(self, theta: Array, binding: Array | bool = False) -> float:
+        """The worst breach of a linear constraint, or slack in a `binding` one, relative to its terms."""
         if not len(self.bound):
             return 0.0
-        breach = np.abs(self.priced(self.matrix @ theta - self.bound))
+        excess = self.matrix @ theta - self.bound
+        breach = np.abs(np.where(binding, excess, self.priced(excess)))
         floor = 1e-7 * np.abs(theta).max(initial=0.0) * np.abs(self.matrix).max(axis=1, initial=0.0)
         return float(
             np.max(breach / (np.abs(self.matrix) @ np.abs(theta) + np.abs(self.bound) + floor + 1e-300))
@@ -109,8 +115,24 @@ def build_restraint(problem: Problem, scaling: Scaling, lam: float) -> Restraint
         )
     lower = scaling.per_weight(np.where(given.nonneg, 0.0, -np.inf), -np.inf)
     upper = scaling.per_weight(np.where(given.nonpos, 0.0, np.inf), np.inf)
-    matrix = np.column_stack([given.matrix / scaling.scale, np.zeros(len(given.bound))])
-    lengths = np.exp2(np.round(np.log2(np.abs(matrix).max(axis=1))))
-    matrix = np.kron(matrix / lengths[:, None], np.eye(classes))
-    bound, equal = np.repeat(given.bound / lengths, classes), np.repeat(given.equal, classes)
-    return Restraint(penalty, lower, upper, matrix, bound, equal)
+    matrix, bound, equal = _eliminated(given.matrix / scaling.scale, given.bound, given.equal)
+    matrix = np.kron(np.column_stack([matrix, np.zeros(len(bound))]), np.eye(classes))
+    return Restraint(penalty, lower, upper, matrix, np.repeat(bound, classes), np.repeat(equal, classes))
+
+
+def _eliminated(matrix: Array, bound: Array, equal: Array) -> tuple[Array, Array, Array]:
+    """The same constraints, each equality's leading term taken out of the others, and each row of size 1.
+
+    After scaling, one small column can dominate every constraint and leave them all nearly parallel.
+    """
+    terms = np.count_nonzero(matrix, axis=1)
+    order = np.lexsort((terms, ~equal))
+    rows, equal, terms = np.column_stack([matrix, bound])[order], equal[order], terms[order]
+    for at in np.flatnonzero(equal):
+        if pivot := rows[at, (lead := np.abs(rows[at, :-1]).argmax())]:
+            later = (np.arange(len(rows)) > at) & (terms > 1)  # a plain bound stays one, to be met exactly
+            left = rows[later] - np.outer(rows[later, lead] / pivot, rows[at])
+            rows[later] = left * (np.abs(left) > 1e-14 * np.abs(rows[later]))
+    largest = np.abs(rows[:, :-1]).max(axis=1, initial=0.0)
+    rows = rows[largest > 0] / np.exp2(np.round(np.log2(largest[largest > 0])))[:, None]
+    return rows[:, :-1], rows[:, -1], equal[largest > 0]

@@ -63,8 +63,13 @@ class Risk:
     cells: int
     dense_width: int
     rest: Quadratic | None = None
-    precise: bool = False  # use QR in place of Gram matrices
+    resolution: float = 1e-15  # curvature below this share of the diagonal is taken for rounding
     _kept: dict[str, Any] = field(default_factory=dict, init=False, compare=False)
+
+    @property
+    def precise(self) -> bool:
+        """Whether the resolution is finer than a Gram matrix offers, so that QR is needed."""
+        return self.resolution < 1e-15
 
     def at(self, theta: Array) -> Point:
         return Point(self.scaling, theta)

@@ -15,7 +15,7 @@ GROWING = 1e-5
 def runaway_levels(task: Task) -> Array:
     """Sparse columns that separate by themselves, as a rare level with one class does. One cheap pass."""
     risk, scaling, loss = task.risk, task.risk.scaling, task.risk.loss
-    free = (task.restraint.penalty.exempt & task.live & ~task.restraint.limited & ~task.restraint.tied)[:-1]
+    free = (task.restraint.free & task.live)[:-1]
     if scaling.classes > 1 or not free[risk.dense_width :].any():
         return np.zeros(0, dtype=np.intp)
 

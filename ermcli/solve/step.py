@@ -3,7 +3,7 @@
 Corners and constraints are met as the rows' kinks are, by the method of multipliers. No row is touched.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -32,6 +32,7 @@ class Model:
     gradient: Array
     curvature: Curvature
     damping: Array
+    typical: float  # a curvature to judge lengths by where H has none
 
     def times(self, move: Array) -> Array:
         return self.curvature.times(move) + self.damping * move
@@ -46,39 +47,45 @@ def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: floa
         return Step(anchor + move, move, Duals(ridge * (anchor + move), duals.prices), softness)
 
     sizes = model.curvature.diagonal + model.damping + ridge
-    sizes = sizes + 1e-3 * sizes.mean()
-    noise = EPSILON**2 * float(sizes @ anchor**2)
-    move, next_softness, last_miss = np.zeros(len(anchor)), 0.0, np.inf
+    sizes = sizes + 1e-3 * sizes.mean() + 1e-2 * model.typical
+    theta, move, bending = anchor, np.zeros(len(anchor)), np.zeros(len(anchor))
+    next_softness, last_miss = 0.0, 0.0
     for _ in range(40):
-        softened = _Softened(model, restraint, duals, softness, sizes)
-        move, near, prices, rounds = softened.minimised(move, accuracy, noise)
+        # Restarting from the proximal point keeps the active set, and leaves the new move all its digits.
+        restarted = replace(model, anchor=theta, gradient=model.gradient + bending)
+        softened = _Softened(restarted, restraint, duals, softness, sizes)
+        further, near, prices, rounds = softened.minimised(accuracy)
         if not next_softness:
             next_softness = softness / 30 if rounds <= 1 else softness if rounds <= 3 else softness * 30
-        # The model's gradient was met at anchor + move, but the point on offer is the proximal one.
         apart = softened.steps * (near.slope - duals.slope)
-        unpriced = float(softened.give @ (prices - duals.prices) ** 2)
-        miss = float(sizes @ apart**2) + softness * unpriced
-        duals = Duals(near.slope, prices)
-        length = float(move @ (model.times(move) + ridge * move))
-        settled = miss <= accuracy**2 * length + noise or (miss > last_miss / 2 and softness < 1e-9)
-        if settled and (restraint.violation(near.point) <= 2e-15 or softness < 1e-22):
+        miss = softened.unrest(near, prices) + float(sizes @ apart**2)
+        theta, duals = near.point, Duals(near.slope, prices)
+        move = np.where(theta == 0, -anchor, move + further - apart)
+        bending = model.times(move)
+        length = float(move @ (bending + ridge * move))
+        settled = miss <= accuracy**2 * length + softened.noise or (miss > last_miss / 2 and softness < 1e-9)
+        if settled and (restraint.violation(theta, prices != 0) <= 1e-14 or softness < 1e-22):
             break
-        last_miss, softness = miss, softness / (100 if rounds <= 1 else 10)
-    move = np.where(near.point == 0, -anchor, move - apart)
-    return Step(near.point, move, duals, min(max(next_softness, 1e-6), FIRST_SOFTNESS))
+        if settled or miss > 1e-6 * last_miss:  # stiffer than need be only magnifies rounding
+            softness /= 100 if rounds <= 1 else 10
+        last_miss = miss
+    return Step(theta, move, duals, min(max(next_softness, 1e-6), FIRST_SOFTNESS))
 
 
 class _Softened:
     """The model plus the augmented Lagrangian of the restraint: a smooth function of the move."""
 
-    def __init__(
-        self, model: Model, restraint: Restraint, duals: Duals, softness: float, sizes: Array
-    ) -> None:
-        self.model, self.restraint, self.duals = model, restraint, duals
+    def __init__(self, model: Model, restraint: Restraint, duals: Duals, softness: float, sizes: Array) -> None:
+        self.model, self.restraint, self.duals, self.sizes = model, restraint, duals, sizes
         self.steps = restraint.penalty.metric(softness / sizes)
         self.shifted = model.anchor + self.steps * duals.slope
         self.give = restraint.matrix**2 @ (softness / sizes) + 1e-300
         self.excess = restraint.matrix @ model.anchor - restraint.bound
+        self.noise = 4 * EPSILON**2 * float(sizes @ model.anchor**2 + model.gradient**2 @ (1 / sizes))
+
+    def unrest(self, near: Proximal, prices: Array) -> float:
+        """The size of the update that the multipliers would get."""
+        return float(self.steps @ (near.slope - self.duals.slope) ** 2 + self.give @ (prices - self.duals.prices) ** 2)
 
     def _at(self, move: Array) -> tuple[Proximal, Array, Array]:
         """The proximal point, the prices, and the gradient that they add."""
@@ -95,35 +102,38 @@ class _Softened:
             walls = restraint.matrix[pressed] / np.sqrt(self.give[pressed])[:, None]
         return Stiffness(near.diagonal + self.model.damping, restraint.rays(near), walls)
 
-    def minimised(self, move: Array, accuracy: float, noise: float) -> tuple[Array, Proximal, Array, int]:
-        model = self.model
-        bending = model.times(move) if move.any() else np.zeros(len(move))
+    def minimised(self, accuracy: float) -> tuple[Array, Proximal, Array, int]:
+        model, move, gradient = self.model, np.zeros(len(self.steps)), self.model.gradient
         near, prices, added = self._at(move)
         for rounds in range(1, 51):  # noqa: B007
-            gradient, stiffness = model.gradient + bending, self._stiffness(near, prices)
+            stiffness = self._stiffness(near, prices)
             direction = model.curvature.solve(stiffness, -(gradient + added), max(accuracy, 1e-6))
-            at_start = float((gradient + added) @ direction)
-            if not at_start < 0:
+            gain = -float((gradient + added) @ direction)
+            # A corner's slope is the position over the step, so it carries the position's rounding.
+            blur = self.noise + 4 * EPSILON**2 * float(near.diagonal @ (self.shifted + move) ** 2)
+            if not (blur if rounds > 1 else 0.0) < gain < 1e250:
                 break
-            turn = model.times(direction)
-            base, rise = float(gradient @ direction), float(turn @ direction)
-            tried: dict[float, tuple[Proximal, Array, Array]] = {}
-
-            def slope(length: float, line: tuple = (move, direction, base, rise, tried)) -> float:
-                start, direction, base, rise, tried = line
-                tried[length] = self._at(start + length * direction)
-                return base + length * rise + float(tried[length][2] @ direction)
-
-            length = step_length(slope, at_start, slope(1.0))
-            if not length:
+            turn, before = model.times(direction), added
+            length, (near, prices, added) = self._searched(move, direction, gradient @ direction, turn, gain, blur)
+            move, gradient = move + length * direction, gradient + length * turn
+            enough = 1e-2 * self.unrest(near, prices) + 1e-2 * accuracy**2 * float(move @ (gradient - model.gradient))
+            # What the step failed to foresee is all that another could gain.
+            surprise = added - before - stiffness.times(direction) + model.damping * direction
+            if not length or (length < 1 and gain <= 1e8 * blur):
                 break
-            move, bending = move + length * direction, bending + length * turn
-            before, (near, prices, added) = added, tried[length]
-            if -at_start <= accuracy**2 * float(move @ bending) + noise:
-                break
-            # A full step that met no new corner has left nothing to do.
-            expected = stiffness.times(direction) - model.damping * direction
-            surprise = np.abs(added - before - expected) @ (np.abs(direction) + np.abs(self.steps * added))
-            if length == 1 and surprise <= max(accuracy**2, 1e-10) * -at_start:
+            if (length == 1 and min(gain, 1e3 * surprise**2 @ (1 / self.sizes)) <= enough + blur):
                 break
         return move, near, prices, rounds
+
+    def _searched(
+        self, move: Array, direction: Array, base: float, turn: Array, gain: float, blur: float
+    ) -> tuple[float, tuple[Proximal, Array, Array]]:
+        rise, tried = float(turn @ direction), {}
+
+        def slope(length: float) -> float:
+            tried[length] = self._at(move + length * direction)
+            return base + length * rise + float(tried[length][2] @ direction)
+
+        at_end = slope(1.0)
+        length = 1.0 if at_end <= 4 * blur else step_length(slope, -gain, at_end)
+        return length, tried.get(length) or self._at(move)

@@ -74,6 +74,13 @@ class Task:
         chosen[waiting] = True
         return np.flatnonzero(chosen) if chosen.any() else self.everything[:1]
 
+    def model(
+        self, theta: Array, gradient: Array, which: Array, curvature: Curvature, typical: float, damping: float = 0.0
+    ) -> Model:
+        """Damped at least enough that rounding cannot push θ far in a direction that nothing resists."""
+        least = self.risk.resolution * (curvature.diagonal + 1e4 * typical)
+        return Model(theta[which], gradient[which], curvature, least + damping, typical)
+
     def step(self, model: Model, which: Array, start: Candidate, accuracy: float) -> Step:
         """Minimise a model of the coordinates `which`, leaving the others where they are."""
         duals = Duals(start.duals.slope[which], start.duals.prices)
@@ -83,3 +90,10 @@ class Task:
         theta, move, slope = start.theta.copy(), np.zeros(len(self.live)), np.zeros(len(self.live))
         theta[which], move[which], slope[which] = part.theta, part.move, part.duals.slope
         return Step(theta, move, Duals(slope, part.duals.prices), part.softness)
+
+
+def typical_curvature(slope_square: float, objective: float, theta: Array) -> float:
+    """That of a parabola with this value and slope, or else with this value at this distance from zero."""
+    if not 0 < objective < np.inf:
+        return 1.0
+    return slope_square / objective or objective / (float(theta @ theta) or 1.0)
