@@ -61,7 +61,9 @@ def _bound(
     penalty, prices = restraint.penalty, restraint.priced(candidate.duals.prices)
     slope = -(gradient + prices @ restraint.matrix) * task.live
     # A column's sum is only known to rounding. So much is forgiven, and charged at the weight's own size.
-    sizes = scaling.per_weight((scaling.stored_size + np.abs(scaling.centre)) / scaling.scale, 1.0)
+    sizes = scaling.per_weight(
+        np.maximum((scaling.stored_size + np.abs(scaling.centre)) / scaling.scale, 1.0), 1.0
+    )
     allowance = 32 * EPSILON * (np.sqrt(slope_square) * sizes + np.abs(prices) @ np.abs(restraint.matrix))
     forgiven = np.clip(candidate.duals.slope * task.live - slope, -allowance, allowance)
     slope = np.where(np.abs(forgiven) < allowance, candidate.duals.slope * task.live, slope + forgiven)

@@ -49,7 +49,9 @@ class ConvexSolver:
         if task.risk.loss.quadratic and plain and (task.risk.precise or self.data.cells <= REFINED_CELLS):
             weights, intercept = refined(task, self.problem.rows, verdict.candidate)
         exempt = task.restraint.penalty.exempt[:: self.scaling.classes][:-1]
-        constant = np.flatnonzero(self.data.idle & exempt & ~task.restraint.tied[:: self.scaling.classes][:-1])
+        constant = np.flatnonzero(
+            self.data.idle & exempt & ~task.restraint.tied[:: self.scaling.classes][:-1]
+        )
         return Solution(
             weights,
             intercept,
@@ -74,9 +76,7 @@ class ConvexSolver:
         scaling, restraint = self.scaling, task.restraint
         if task.risk.loss.saturates and len(levels := runaway_levels(task)):
             self._refuse(levels)
-        free = (task.live & restraint.free)[
-            :: scaling.classes
-        ]
+        free = (task.live & restraint.free)[:: scaling.classes]
         order = np.append(scaling.width, self._file_order)
         rank = find_dependent(task.risk, replace(scaling, classes=1), order[free[order]])
         live = task.live & ~scaling.per_weight(np.isin(np.arange(scaling.width), rank.dependent), False)

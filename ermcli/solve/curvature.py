@@ -138,5 +138,8 @@ def _solve_bordered(matrix: Array, sizes: Array, walls: Array, right: Array) -> 
     _, heights, walls = np.linalg.svd(walls / roots, full_matrices=False)
     inside = matrix / roots / roots[:, None] + 1e-15 * np.eye(len(roots))
     system = np.block([[inside, walls.T], [walls, -np.diag(np.maximum(heights, 1e-100) ** -2)]])
-    solution = lapack.dgesv(system, np.append(right / roots, np.zeros(len(walls))))[2]
+    right = np.append(right / roots, np.zeros(len(walls)))
+    factor, pivots, solution, _ = lapack.dgesv(system, right)
+    for _ in range(2):  # refinement gives the tiny move across a wall its own digits
+        solution += lapack.dgetrs(factor, pivots, right - system @ solution)[0]
     return solution[: len(roots)] / roots

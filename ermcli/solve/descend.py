@@ -10,7 +10,7 @@ from ermcli.solve.curvature import Curvature, Gram
 from ermcli.solve.linesearch import step_length
 from ermcli.solve.risk import Measure
 from ermcli.solve.rowstate import Point, Smoothing
-from ermcli.solve.step import Model, Step
+from ermcli.solve.step import FIRST_SOFTNESS, Model, Step
 from ermcli.solve.task import Candidate, Task, typical_curvature
 
 MAX_STEPS = 200
@@ -44,9 +44,15 @@ class Descender:
                 known = which, self._curvature(candidate.point, smoothing, which)
             model = self._model(candidate.theta, here, *known)
             step = task.step(model, which, candidate, self._accuracy(last_gain, known[1]))
-            candidate = replace(candidate, duals=step.duals, softness=step.softness)
             added_slope, added_rise = self._restraint_line(candidate.theta, step)
             gain = -(float(here.gradient @ step.move) + added_slope)
+            if not gain >= -1e-9 * self.objective:  # the step was lost in rounding: try a shorter one
+                if self.damping >= 1:
+                    break
+                self.damping = max(100 * self.damping, 1e-4)
+                candidate = replace(candidate, duals=task.restraint.no_duals(), softness=FIRST_SOFTNESS)
+                continue
+            candidate = replace(candidate, duals=step.duals, softness=step.softness)
             if self._finished(candidate, here, gain, last_gain if length == 1 else np.inf):
                 if gain <= 1e-12 * self.objective:  # too short to need a line search
                     candidate = replace(candidate, point=risk.at(step.theta))

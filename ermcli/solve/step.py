@@ -75,7 +75,9 @@ def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: floa
 class _Softened:
     """The model plus the augmented Lagrangian of the restraint: a smooth function of the move."""
 
-    def __init__(self, model: Model, restraint: Restraint, duals: Duals, softness: float, sizes: Array) -> None:
+    def __init__(
+        self, model: Model, restraint: Restraint, duals: Duals, softness: float, sizes: Array
+    ) -> None:
         self.model, self.restraint, self.duals, self.sizes = model, restraint, duals, sizes
         self.steps = restraint.penalty.metric(softness / sizes)
         self.shifted = model.anchor + self.steps * duals.slope
@@ -85,7 +87,9 @@ class _Softened:
 
     def unrest(self, near: Proximal, prices: Array) -> float:
         """The size of the update that the multipliers would get."""
-        return float(self.steps @ (near.slope - self.duals.slope) ** 2 + self.give @ (prices - self.duals.prices) ** 2)
+        return float(
+            self.steps @ (near.slope - self.duals.slope) ** 2 + self.give @ (prices - self.duals.prices) ** 2
+        )
 
     def _at(self, move: Array) -> tuple[Proximal, Array, Array]:
         """The proximal point, the prices, and the gradient that they add."""
@@ -114,14 +118,18 @@ class _Softened:
             if not (blur if rounds > 1 else 0.0) < gain < 1e250:
                 break
             turn, before = model.times(direction), added
-            length, (near, prices, added) = self._searched(move, direction, gradient @ direction, turn, gain, blur)
+            length, (near, prices, added) = self._searched(
+                move, direction, gradient @ direction, turn, gain, blur
+            )
             move, gradient = move + length * direction, gradient + length * turn
-            enough = 1e-2 * self.unrest(near, prices) + 1e-2 * accuracy**2 * float(move @ (gradient - model.gradient))
+            enough = 1e-2 * self.unrest(near, prices) + 1e-2 * accuracy**2 * float(
+                move @ (gradient - model.gradient)
+            )
             # What the step failed to foresee is all that another could gain.
             surprise = added - before - stiffness.times(direction) + model.damping * direction
             if not length or (length < 1 and gain <= 1e8 * blur):
                 break
-            if (length == 1 and min(gain, 1e3 * surprise**2 @ (1 / self.sizes)) <= enough + blur):
+            if length == 1 and min(gain, 1e3 * surprise**2 @ (1 / self.sizes)) <= enough + blur:
                 break
         return move, near, prices, rounds
 

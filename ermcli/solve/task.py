@@ -75,7 +75,13 @@ class Task:
         return np.flatnonzero(chosen) if chosen.any() else self.everything[:1]
 
     def model(
-        self, theta: Array, gradient: Array, which: Array, curvature: Curvature, typical: float, damping: float = 0.0
+        self,
+        theta: Array,
+        gradient: Array,
+        which: Array,
+        curvature: Curvature,
+        typical: float,
+        damping: float = 0.0,
     ) -> Model:
         """Damped at least enough that rounding cannot push θ far in a direction that nothing resists."""
         least = self.risk.resolution * (curvature.diagonal + 1e4 * typical)

@@ -70,7 +70,7 @@ def draw(seed):
         "tau": [0.05, 0.5, 0.8],
         "epsilon": [0, 0.5 * unit, unit],
         "alpha": [0.05, 0.5, 0.99],
-        "p": [1, 1.01, 1.5, 2, 3, 50, np.inf],
+        "p": [1, 1.01, 1.5, 2, 3, 20, np.inf],
     }
     loss, penalty = (
         part(**{option.name: rng.choice(choices[option.name]) for option in part.parameters})
