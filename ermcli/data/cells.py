@@ -17,6 +17,7 @@ class Kind(IntEnum):
     WORD = 5
 
 
+NUMERIC = (Kind.NUMBER, Kind.DRESSED)
 GAP_MARKS = ("NA", "N/A", "NaN", "null", "?")
 
 _CURRENCY = r"(?:R\$|US\$|[$€£¥₹₩₽]|USD|EUR|GBP|CHF)"
@@ -88,4 +89,4 @@ def spell(number: float) -> str:
 
 def fold(level: str) -> str:
     """One key for spellings that differ in case, Unicode form or a final full stop."""
-    return unicodedata.normalize("NFC", level.casefold()).removesuffix(".") or level
+    return unicodedata.normalize("NFKC", level).casefold().removesuffix(".") or level

@@ -34,11 +34,14 @@ class Findings:
     examples: dict[str, str] = field(default_factory=dict)  # each column's first unseen level
 
     def __add__(self, other: "Findings") -> "Findings":
-        sums = (
-            getattr(self, name) + getattr(other, name)
-            for name in ("used", "mass", "dropped", "gaps", "unseen")
+        return Findings(
+            self.used + other.used,
+            self.mass + other.mass,
+            self.dropped + other.dropped,
+            self.gaps + other.gaps,
+            self.unseen + other.unseen,
+            other.examples | self.examples,
         )
-        return Findings(*sums, examples=other.examples | self.examples)  # type: ignore[misc]
 
     def cell_notes(self) -> list[str]:
         notes = []

@@ -155,7 +155,7 @@ class _Cells:
             return f"{quoted(cell)} is a number with {cause}. Save the column as plain numbers.{other}"
         return (
             f"{quoted(cell)} has thousands marks, a currency sign or another decimal mark. "
-            "Say which decimal mark the whole file uses, with --decimal . or --decimal , and it can be read."
+            f"To read such numbers, state the file's decimal mark: --decimal '.' or --decimal ','.{other}"
         )
 
     def _fail(self, row: int, position: int, complaint: str) -> NoReturn:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.data.cells import Notation, fold
+from ermcli.data.cells import NUMERIC, Kind, Notation, fold
 from ermcli.data.chunk import Text
 
 UNSEEN = -1
@@ -35,6 +35,10 @@ class Levels:
                 self.masses[value] = self.masses.get(value, 0.0) + mass
         if self.masses is None or other.masses is None or len(self.masses) > self.most:
             self.masses = None
+
+    def are_mostly_numbers(self) -> bool:
+        kinds = [Notation().kind(value) for value in self.masses or ()]
+        return sum(kind in NUMERIC for kind in kinds) > sum(kind >= Kind.DATE for kind in kinds)
 
     def merged(self, exact: bool) -> tuple[dict[str, float], list[list[str]]]:
         """Each level's mass under its commonest spelling, in sort order; and the spellings that merged."""

@@ -23,6 +23,7 @@ from ermcli.data.sources.layout import Layout, Use, plan_layout
 from ermcli.data.sources.libsvm import place_columns
 from ermcli.data.sources.opening import open_sources, pieces_of
 from ermcli.data.table import Table
+from ermcli.data.totals import refuse_totals_row
 from ermcli.data.wording import counted
 from ermcli.errors import DataError
 
@@ -84,6 +85,8 @@ def _table(sources: Sequence[Source], layout: Layout, load: Callable[[Layout], P
         zip((key for key, _ in sizes), accumulate((size for _, size in sizes), initial=0), strict=False)
     )
     parts = parts.view(lambda chunk: replace(chunk, first_id=first_ids[chunk.key]))
+    if first.input and not first.open_ended:
+        refuse_totals_row(parts, census.rows)
     typed = {position: first.label_type(header.names[position]) for position in layout.text}
     return Table(
         name,

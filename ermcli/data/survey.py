@@ -8,15 +8,13 @@ from typing import Literal
 
 import numpy as np
 
-from ermcli.data.cells import Kind
-from ermcli.data.chunk import locate
+from ermcli.data.choice import choose_columns, column_notes
 from ermcli.data.encoding import Category, Encoding
 from ermcli.data.extract import GAPS, NO_TARGET, NO_WEIGHT, Selection
 from ermcli.data.levels import UNSEEN, Levels, Lookup
 from ermcli.data.limits import MAX_CLASSES, MAX_WEIGHTS
 from ermcli.data.options import ColumnOptions
 from ermcli.data.roles import Roles, assign_roles
-from ermcli.data.sources.frames import INDEX_NAMES
 from ermcli.data.table import Table
 from ermcli.data.tally import Tally, take_tally
 from ermcli.data.wording import counted, dropped_notes, listed, named, quoted
@@ -24,12 +22,6 @@ from ermcli.errors import DataError, UsageError, suggestion
 
 MANY_LEVELS = 1_000
 FEW_LEVELS = 20
-_LEFT_OUT = {
-    "index": "as a row index with no name",
-    "empty": "as empty",
-    "date": "as dates",
-    "identifier": "as text with too many distinct values",
-}
 
 
 @dataclass(frozen=True)
@@ -50,7 +42,7 @@ class Survey:
 
     @property
     def target_kind(self) -> Literal["binary", "text", "numeric"]:
-        """ "binary" for two values, be they text or numbers."""
+        """Two values make it binary, be they text or numbers."""
         if self.class_count == 2:
             return "binary"
         return "text" if self.selection.target_is_text else "numeric"
@@ -214,13 +206,13 @@ class Survey:
 def survey_table(table: Table, options: ColumnOptions) -> Survey:
     """One pass, or two with --missing drop. Raises on the first bad cell in a column that is used."""
     roles = assign_roles(table.header, options)
-    selection, left_out = _select(table, roles, options)
+    selection, left_out = choose_columns(table, roles, options)
     asked_for = roles.named | table.categorical
     # Identifiers must go before their gaps can drop or refuse a row.
     trial = options.missing != "mean" and not asked_for.issuperset(selection.categorical)
-    first = replace(selection, missing="mean", training=True) if trial else selection
-    if trial:
-        first = replace(first, weight=None, offset=None, exposure=None)
+    first = (
+        replace(selection, missing="mean", weight=None, offset=None, exposure=None) if trial else selection
+    )
     tally = _tally(table, first, asked_for)
     is_kept = [
         position in asked_for or not _is_identifier(levels, tally.rows - blanks, options.exact_levels)
@@ -235,7 +227,7 @@ def survey_table(table: Table, options: ColumnOptions) -> Survey:
             list(compress(tally.levels, is_kept)),
             tally.blanks[np.flatnonzero(is_kept)],
         )
-    notes = _column_notes(table, roles, selection, left_out)
+    notes = column_notes(table, roles, selection, tally, left_out)
     if not (len(selection.numeric) or selection.categorical or len(selection.sparse)):
         advice = " ".join(notes) or "If the file has more columns, give their separator with --sep."
         target = quoted(table.names[roles.target])
@@ -250,44 +242,6 @@ def learn_encoding(
     survey = survey_table(table, options)
     classes = survey.target_kind != "numeric" if classes is None else classes
     return survey.encoding(classes=classes, drop_baselines=drop_baselines)
-
-
-def _select(table: Table, roles: Roles, options: ColumnOptions) -> tuple[Selection, dict[str, list[int]]]:
-    census, forced = table.census, roles.categorical | table.categorical
-    left_out: dict[str, list[int]] = {reason: [] for reason in _LEFT_OUT}
-    is_numeric = np.zeros(len(table.names), dtype=bool)
-    is_numeric[roles.features] = True
-    categorical = []
-    for position in sorted({0, *census.others, *forced}):
-        if not is_numeric[position]:
-            continue
-        kind = Kind.WORD if position in forced else census.type_of(position)
-        reason = {Kind.EMPTY: "empty", Kind.DATE: "date"}.get(kind)
-        if position == 0 and table.names[0] in INDEX_NAMES:
-            reason = "index"
-        if reason and (position not in roles.named or reason == "empty"):
-            left_out[reason].append(position)
-            is_numeric[position] = False
-        elif kind != Kind.NUMBER:
-            categorical.append(position)
-            is_numeric[position] = False
-    numeric = np.flatnonzero(is_numeric)
-    stored, _ = locate(numeric, table.sparse_columns)
-    is_text = roles.target in forced or census.type_of(roles.target) in (Kind.WORD, Kind.DATE)
-    selection = Selection(
-        table.names,
-        numeric[~stored],
-        categorical,
-        numeric[stored],
-        options.missing,
-        roles.target,
-        is_text,
-        roles.weight,
-        roles.offset,
-        roles.exposure,
-        training=True,
-    )
-    return selection, left_out
 
 
 def _tally(table: Table, selection: Selection, asked_for: frozenset[int]) -> Tally:
@@ -313,26 +267,6 @@ def _is_identifier(levels: Levels, filled_cells: int, exact: bool) -> bool:
         return True
     count = len(levels.merged(exact)[0].keys() - {""})
     return count > MANY_LEVELS or (count > FEW_LEVELS and count > filled_cells / 2)
-
-
-def _column_notes(
-    table: Table, roles: Roles, selection: Selection, left_out: dict[str, list[int]]
-) -> list[str]:
-    notes = []
-    for reason, positions in left_out.items():
-        if positions:
-            names = named(table.header.at(positions))
-            advice = "; --categorical brings a column back" if reason in ("date", "identifier") else ""
-            notes.append(f"Left out {names} {_LEFT_OUT[reason]}{advice}.")
-    unforced = set(selection.categorical) - roles.categorical - table.categorical
-    counts = {position: table.census.counts(position) for position in sorted(unforced)}
-    mixed = [p for p, c in counts.items() if c[Kind.NUMBER] + c[Kind.DRESSED] >= c[Kind.DATE :].sum()]
-    if mixed:
-        notes.append(
-            f"Read {named(table.header.at(mixed))} as categories, though most cells are numbers; "
-            "if the other cells mark gaps, name them with --na."
-        )
-    return notes
 
 
 def _baseline_notes(categories: list[Category]) -> list[str]:

@@ -108,6 +108,7 @@ def test_error_names_the_flag_that_mends_it(write, variant):
         ("x,y\nkg,cm\n1,1\n2,3\n", "line 2.*units"),
         ('x,t,y\n1,a,1\n2,"b,3\n3,c,2\n', "line 3.*quote"),
         ('x,t,y\n1,"a,1\n2,b,3\n3,"c,2\n4,d,1\n', "line 2.*quote"),
+        ("t,x,y\na,1,1\nb,2,3\na,3,2\nTotal,6,6\n", "line 5.*totals"),
         ("x,y\n", "no rows"),
         ("", "empty"),
         ("y\n1\n2\n3\n", "no column to predict"),
@@ -167,6 +168,14 @@ def test_line_numbers_count_blank_lines_and_line_breaks_in_cells(write, small_pi
 def test_types_come_from_all_rows(write, small_pieces):
     content = "code,y\n" + "007,1\nNA,2\n,3\n" * 200 + "A1,4\n" * 100
     assert load(write(content)).encoding.names == ["code=007", "code=A1", "code=NA", "code=(missing)"]
+
+
+def test_total_can_be_an_ordinary_level(write):
+    assert load(write("firm,y\nBP,1\nTotal,3\nBP,2\nTotal,4\n")).encoding.rows_used == 4
+
+
+def test_numbers_never_become_a_category_quietly(write):
+    assert "--na" in load(write("x,y\n" + "1.5,1\n2,2\n-,3\n-,4\n-,5\n" * 3)).notes
 
 
 def test_na_adds_gap_marks(write):

@@ -71,10 +71,11 @@ def test_parquet_and_xlsx_equal_the_frame(tmp_path, small_pieces):
         load(tmp_path / "a.xlsx", {"sheet": "Dta"})
 
 
-def test_xlsx_errors_give_the_sheet_row(tmp_path):
-    frame = pd.DataFrame({"x": [1, 2, "3o", 4], "y": [1, 2, 3, 5]})
+@pytest.mark.parametrize("cell", ["3o", "#DIV/0!"])
+def test_xlsx_errors_give_the_sheet_row(tmp_path, cell):
+    frame = pd.DataFrame({"x": [1, 2, cell, 4], "y": [1, 2, 3, 5]})
     frame.to_excel(tmp_path / "a.xlsx", index=False, startrow=3, startcol=2)
-    with pytest.raises(DataError, match=r"a.xlsx, row 7, column 'x'"):
+    with pytest.raises(DataError, match=f"a.xlsx, row 7, column 'x': '{cell}'"):
         load(tmp_path / "a.xlsx")
 
 

@@ -12,13 +12,17 @@ import numpy as np
 import pytest
 from distributed import LocalCluster
 
+import ermcli
 from ermcli.data.encode import encode
+from ermcli.data.memory import Budget
 from ermcli.data.options import ColumnOptions, ReadOptions
 from ermcli.data.source import open_table
 from ermcli.data.survey import learn_encoding
 from ermcli.errors import DataError, UsageError
+from ermcli.objective.registry import LOSSES
 from tests.data.helpers import assert_same, load, mixed_frame
 
+MARGIN_LOSSES = ("hinge", "squared-hinge", "logistic", "exponential")
 FRAME = mixed_frame()
 TEXT = FRAME.to_csv(index=False)
 
@@ -142,3 +146,15 @@ def test_a_killed_workers_parts_are_rebuilt(write, small_pieces):
         after = blocks.total(lambda block: block.features.to_dense().sum(axis=0))
         assert victim not in set(blocks.map(lambda block: os.getpid()))
     np.testing.assert_array_equal(after, before)
+
+
+@pytest.mark.parametrize("loss", [name for name in LOSSES if name != "zero-one"])
+def test_fits_agree_in_memory_on_disk_and_on_dask(write, on_disk, monkeypatch, address, loss):
+    monkeypatch.setattr(Budget, "piece_bytes", 3_000)
+    target = {"multinomial": "city"}.get(loss, "churn" if loss in MARGIN_LOSSES else "spend")
+    path, options = write(TEXT), {"target": target, "loss": loss, "reg": "l2", "lam": 0.01}
+    expected = ermcli.fit(FRAME, **options).risks["objective"]
+    for place in ({}, {"scheduler": address}):
+        model = ermcli.fit(path, **options, **place)
+        assert model.certificate.status == "optimal"
+        assert model.risks["objective"] == pytest.approx(expected, rel=2e-9)

@@ -20,6 +20,8 @@ TARGET = "target"
 
 def array_source(matrix: Any, target: Any, notation: Notation) -> Source:
     """Columns are called x1, x2, … and the target is called `target`."""
+    if not (isinstance(matrix, pd.DataFrame | np.ndarray) or hasattr(matrix, "tocsr")):
+        raise UsageError(f"Cannot read a {type(matrix).__name__} of this kind. Pass a pandas DataFrame.")
     if matrix.ndim != 2 or (target is not None and np.shape(target) != matrix.shape[:1]):
         raise DataError("A pair (X, y) needs a matrix X, and a vector y with one value for each row of X.")
     if matrix.shape[1] > MAX_WEIGHTS:

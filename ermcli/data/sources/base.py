@@ -56,7 +56,7 @@ class Source(ABC):
         raise NotImplementedError
 
     def label_type(self, name: str) -> str | None:
-        """ "number" or "boolean" for a typed column that is read as text when it is the target."""
+        """What a typed column held, if it is read as text to be the target: a number or a boolean."""
         return None
 
     def may_be_classes(self, name: str) -> bool:

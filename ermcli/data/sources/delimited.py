@@ -24,7 +24,10 @@ from ermcli.data.wording import counted, quoted
 from ermcli.errors import DataError
 
 _GAPS = ["", *GAP_MARKS, "nan", "NULL"]
+_FILLED, _EMPTY_CELLS, _NO_CELLS = range(3)
+_UNCLOSED = 'a quote opens a cell and is not closed. Close it, and write a quote inside a cell as "".'
 FEW_VALUES = 50
+MOST_PADDING = 50_000_000  # cells that pandas would make up for short and blank lines
 
 
 class DelimitedSource(LineSource):
@@ -76,6 +79,10 @@ class DelimitedSource(LineSource):
     def parse(self, piece: Piece, layout: Layout) -> Chunk:
         data, width = piece.content, len(self.names)
         check_text(data, self.name, piece.line)
+        line_count = count_byte(data, LINE_FEED) + (not data.endswith(LINE_FEED))
+        if line_count * self.fields > len(data) + MOST_PADDING:
+            self._scan(piece)
+            raise self._fault(piece.line, "too many of the lines from here on are blank. Delete them.")
         try:
             frame = self._read(data, layout, self.fields)
         except (pd.errors.ParserError, UnicodeDecodeError):
@@ -84,7 +91,7 @@ class DelimitedSource(LineSource):
         else:
             lines = np.arange(piece.line, piece.line + len(frame) - 1)
             blank = np.full(len(lines), _FILLED)
-            if not self._is_regular(data, frame):
+            if len(lines) != line_count or not self._is_regular(data, frame):
                 lines, blank, _ = self._scan(piece)
         if len(lines) != len(frame) - 1:
             raise self._fault(piece.line, "the quotes or line ends from here on are inconsistent.")
@@ -126,10 +133,8 @@ class DelimitedSource(LineSource):
             raise self._fault(piece.line, f"the rows from here on cannot be read ({error}).") from error
 
     def _is_regular(self, data: bytes, frame: pd.DataFrame) -> bool:
-        """Whether it is certain, without a scan, that each line is one full row."""
+        """Whether it is certain, without a scan, that each row is full."""
         rows, width = len(frame) - 1, len(self.names)
-        if rows != count_byte(data, LINE_FEED) + (not data.endswith(LINE_FEED)):
-            return False
         if self.fields > width and frame.iloc[1:, width:].notna().any(axis=None):
             return False
         # A short or blank row leaves a gap in the last column.
@@ -182,10 +187,6 @@ class DelimitedSource(LineSource):
 
     def _fault(self, line: int, complaint: str) -> DataError:
         return DataError(f"{self.name}, {self.unit} {line}: {complaint}")
-
-
-_FILLED, _EMPTY_CELLS, _NO_CELLS = range(3)
-_UNCLOSED = 'a quote opens a cell and is not closed. Close it, and write a quote inside a cell as "".'
 
 
 class _Joined:

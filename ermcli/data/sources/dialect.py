@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from ermcli.data.cells import Kind, Notation
+from ermcli.data.cells import NUMERIC, Kind, Notation
 from ermcli.data.limits import MAX_RECORD_BYTES
 from ermcli.data.options import ReadOptions
 from ermcli.data.roles import loose
@@ -20,7 +20,6 @@ SEPARATORS = "\t;,|"  # in order of preference: commas are common inside the cel
 # Enough columns to judge a header by, however wide the file is.
 SAMPLE_COLUMNS = 200
 SAMPLE_ROWS = 30
-_NUMERIC = (Kind.NUMBER, Kind.DRESSED)
 
 
 @dataclass(frozen=True)
@@ -72,7 +71,7 @@ def recognise(head: Head, options: ReadOptions, expected: Sequence[str] | None) 
         has_header = _is_header(first.cells, rest[:SAMPLE_ROWS], notation, expected)
         if not has_header and expected != []:
             notes.append(f"{name} has no header, so its columns are called x1, x2, …; --header overrides.")
-        elif has_header and any(notation.kind(cell) in _NUMERIC for cell in first.cells[:SAMPLE_COLUMNS]):
+        elif has_header and any(notation.kind(cell) in NUMERIC for cell in first.cells[:SAMPLE_COLUMNS]):
             notes.append(
                 f"Took line {head.line + first.start} of {name} as the header; --no-header overrides."
             )
@@ -138,9 +137,9 @@ def _titles(records: Sequence[Record], notation: Notation) -> int:
             below = [later.cells for later in records[count + 1 : count + SAMPLE_ROWS]]
             names_numbers = _names_numbers(record.cells, below, notation)
             are_lone = all(len(title.cells) == 1 for title in records[:count])
-            return count if names_numbers or (are_lone and kinds.isdisjoint(_NUMERIC)) else 0
+            return count if names_numbers or (are_lone and kinds.isdisjoint(NUMERIC)) else 0
         is_index_header = len(record.cells) == width == 2 and not record.cells[0]
-        if is_index_header or notation.kind(next(filter(None, record.cells))) in _NUMERIC:
+        if is_index_header or notation.kind(next(filter(None, record.cells))) in NUMERIC:
             return 0
     return 0
 
@@ -180,7 +179,7 @@ def _is_header(
     if len(numbered) > 2 and numbered == [str(index) for index in range(len(numbered))]:
         # pandas names columns 0, 1, 2, …; a row of small integers could be data.
         return not first[0] or len(numbered) > 5 or any("." in cell for row in rows for cell in row)
-    has_numbers = any(notation.kind(cell) in _NUMERIC for cell in first[:SAMPLE_COLUMNS])
+    has_numbers = any(notation.kind(cell) in NUMERIC for cell in first[:SAMPLE_COLUMNS])
     if expected == [] and not has_numbers:
         return all(re.fullmatch(r"x\d+", cell, re.IGNORECASE) for cell in first)
     return not (has_numbers or recurs)

@@ -15,6 +15,7 @@ from ermcli.errors import DataError
 
 HEAD_BYTES = 1 << 17
 HEAD_LINES = 300
+LINE_FEED = b"\n"
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,6 @@ def decode(data: bytes, name: str, line: int) -> str:
             f"{name}, line {line + count_byte(data[: error.start], LINE_FEED)}: the text is not UTF-8. "
             "Name its encoding with --encoding, such as cp1252 or utf-16."
         ) from None
-
-
-LINE_FEED = b"\n"
 
 
 def count_byte(data: bytes, byte: bytes) -> int:

@@ -29,7 +29,11 @@ def sheet_as_csv(source: Input, sheet: str | None, scratch: Scratch) -> tuple[In
             name = names[_sheet_index(names, sheet, source.name)]
             cells = book.get_sheet_by_name(name, load_merged_cells=False)
             with writing(), path.open("w", encoding="utf-8", newline="") as output:
-                rows = (row[len(row) - cells.width :] for row in cells.iter_rows()) if cells.start else ()
+                rows = (
+                    (row[len(row) - cells.width :] for row in cells.iter_rows(preserve_errors=True))
+                    if cells.start
+                    else ()
+                )
                 csv.writer(output).writerows(map(_text, row) for row in rows)
     except calamine.CalamineError as error:
         raise DataError(f"Cannot read {source.name} as a workbook: {error}.") from error
