@@ -1,1 +1,22 @@
 """Fit linear models: any loss, any penalty, proven optimal."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from ermcli.model.fitting import fit as fit
+    from ermcli.model.model import Model as Model
+    from ermcli.model.model import load as load
+
+# Imported on first use, so that the command line starts without NumPy or pandas.
+_HOMES = {"fit": "model.fitting", "load": "model.model", "Model": "model.model"}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(_HOMES)

@@ -1,0 +1,47 @@
+"""Write the bundled tables: `python data/generate.py`. Needs scikit-learn."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from sklearn import datasets
+
+
+def breast_cancer() -> pd.DataFrame:
+    source = datasets.load_breast_cancer(as_frame=True)
+    table = source.data.rename(columns=lambda name: name.replace(" ", "_"))
+    return table.assign(diagnosis=source.target_names[source.target])
+
+
+def diabetes() -> pd.DataFrame:
+    return datasets.load_diabetes(as_frame=True, scaled=False).frame.rename(columns={"target": "progression"})
+
+
+def synthetic_churn(rows: int = 1000) -> pd.DataFrame:
+    """Invented customers, with an identifier, a date, text columns and gaps."""
+    random = np.random.default_rng(0)
+    age = random.integers(18, 80, rows)
+    months = random.integers(1, 73, rows)
+    plan = random.choice(["basic", "plus", "premium"], rows, p=[0.5, 0.3, 0.2])
+    city = random.choice(["Paris", "Lyon", "Marseille", "Orléans"], rows, p=[0.4, 0.3, 0.2, 0.1])
+    fee = pd.Series(plan).map({"basic": 20, "plus": 35, "premium": 60}) + random.normal(0, 5, rows)
+    calls = random.poisson(1.5, rows)
+    log_odds = -0.8 - 0.05 * months + 0.6 * calls + 0.03 * fee - 1.5 * (plan == "premium") + (city == "Lyon")
+    return pd.DataFrame(
+        {
+            "customer": [f"C{number:04}" for number in range(1, rows + 1)],
+            "joined": (np.datetime64("2025-01-01") - 30 * months).astype(str),
+            "age": np.where(random.random(rows) < 0.04, np.nan, age),
+            "city": np.where(random.random(rows) < 0.02, "", city),
+            "plan": plan,
+            "months": months,
+            "monthly_fee": fee.round(2),
+            "support_calls": calls,
+            "churn": np.where(random.logistic(size=rows) < log_odds, "yes", "no"),
+        }
+    )
+
+
+if __name__ == "__main__":
+    for make in (breast_cancer, diabetes, synthetic_churn):
+        make().to_csv(Path(__file__).with_name(f"{make.__name__}.csv"), index=False, float_format="%.10g")

@@ -1,0 +1,46 @@
+from typing import Any
+
+import ermcli
+from ermcli.atomic import replacing
+from ermcli.cli import terminal
+from ermcli.cli.command import OptionGroup, command, option
+from ermcli.cli.options import DATA, MODEL, READING, STRICT
+from ermcli.cli.output import Output, saving
+
+PREDICTING = OptionGroup(
+    "Predictions",
+    lambda: [
+        option("--keep", metavar="COLS", multiple=True, help="Copy these columns through, such as an id."),
+        option(
+            "--threshold",
+            type=float,
+            metavar="X",
+            help="Predict the positive class above this probability, or this score if the loss gives none.",
+        ),
+    ],
+    "keywords",
+)
+
+
+@command(MODEL, DATA, PREDICTING, STRICT, saving("-o", "--output", help="Write the CSV to a file."), READING)
+def predict(model: str, data: tuple[str, ...], keywords: dict[str, Any], output: dict[str, str]) -> None:
+    """Predict each row of a table, as CSV.
+
+    Columns are matched by name. Classifiers add a score, and a probability
+    where the loss gives one. MODEL or DATA may be - for standard input.
+
+    Examples:
+      erm predict model.json new.csv --keep id > predictions.csv
+      erm fit old.csv --format json | erm predict - new.csv --threshold 0.3
+    """
+    path = Output(output, inputs=[model, *data]).paths.get("output")
+    from ermcli.report.predictions import csv_pieces
+
+    with ermcli.load(model).stream(list(data), **keywords) as predictions:
+        if path is None:
+            for piece in csv_pieces(predictions):
+                terminal.write(piece)
+        else:
+            with replacing(path) as file:
+                file.writelines(map(str.encode, csv_pieces(predictions)))
+    terminal.tell(predictions.notes)

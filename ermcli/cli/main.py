@@ -1,0 +1,119 @@
+"""The `erm` program: finds the command, and turns every ending into an exit code."""
+
+import atexit
+import gc
+import os
+import signal
+import sys
+import traceback
+from collections.abc import Sequence
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NoReturn
+
+import click
+
+from ermcli.cli.command import write_as_typed
+from ermcli.cli.terminal import complain
+from ermcli.errors import DataError, ErmError, UsageError, suggestion
+
+# Each is a function of that name in the module of that name in `ermcli.cli.commands`.
+COMMANDS = ("fit", "predict", "evaluate", "show", "losses", "completion")
+
+INTERRUPTED = 128 + signal.SIGINT
+CLOSED_PIPE = 141
+
+
+class Program(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name in COMMANDS:
+            return getattr(import_module(f"ermcli.cli.commands.{cmd_name}"), cmd_name)
+        if ctx.resilient_parsing:
+            return None
+        raise UsageError(f"There is no command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
+
+    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        write_as_typed(formatter, self.help)
+
+
+@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(package_name="ermcli", prog_name="erm", message="%(prog)s %(version)s")
+def erm() -> None:
+    """Fit linear models: any loss, any penalty, proven optimal.
+
+    Examples:
+      erm fit churn.csv --loss hinge --reg l2 -o model.json
+      erm predict model.json new.csv --keep id
+      erm evaluate model.json test.csv
+      erm fit --help
+    """
+
+
+def run(arguments: Sequence[str]) -> int:
+    """Run one command line in this process and give its exit code."""
+    state: dict[str, Any] = {}
+    try:
+        with suppress(click.exceptions.Exit), erm.make_context("erm", [*arguments] or ["-h"], obj=state) as c:
+            erm.invoke(c)
+        sys.stdout.flush()
+    except BrokenPipeError:
+        return CLOSED_PIPE
+    except KeyboardInterrupt:
+        return INTERRUPTED
+    except Exception as error:
+        if state.get("debug"):
+            traceback.print_exc()
+        explained = _explained(error)
+        complain(str(explained))
+        return explained.exit_code
+    return 0
+
+
+def _explained(error: Exception) -> ErmError:
+    match error:
+        case ErmError():
+            return error
+        case click.UsageError():
+            hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
+            return UsageError(error.format_message() + hint)
+        case MemoryError():
+            return DataError("The machine ran out of memory. Give a lower --memory, or use fewer columns.")
+        case OSError(strerror=str()):
+            return DataError(f"{error.filename or 'Input or output failed'}: {error.strerror}.")
+    return ErmError(
+        f"This is a bug in erm ({type(error).__name__}: {error}). Run again with --debug, and report it."
+    )
+
+
+def main() -> NoReturn:
+    if "_ERM_COMPLETE" in os.environ:
+        erm.main(prog_name="erm")
+
+    def terminate(number: int, _: object) -> NoReturn:
+        raise SystemExit(128 + number)
+
+    # The imports alone make a million objects that are never garbage.
+    gc.set_threshold(100_000)
+    # These unwind as Ctrl-C does, so that temporary files go. One that is ignored, as by nohup, stays so.
+    for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
+        if signal.getsignal(number) == signal.SIG_DFL:
+            signal.signal(number, terminate)
+    # With PYTHONUNBUFFERED, Python's own stream silently drops what a short write leaves over.
+    sys.stdout = open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    try:
+        code = run(sys.argv[1:])
+    except SystemExit as ending:
+        code = ending.code if isinstance(ending.code, int) else 1
+    _leave(code)
+
+
+def _leave(code: int) -> NoReturn:
+    """Clean up, but do not unload modules, which is slow, or wait for threads that a signal stranded."""
+    atexit._run_exitfuncs()
+    with suppress(OSError):
+        sys.stdout.flush()
+        sys.stderr.flush()
+    os._exit(code)

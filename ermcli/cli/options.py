@@ -1,0 +1,183 @@
+"""The options that commands share, each declared once. Their names are the library's keywords."""
+
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import click
+
+from ermcli.cli.command import OptionGroup, flag, option
+from ermcli.errors import UsageError
+
+PATH = click.Path(allow_dash=True, readable=False)
+
+
+def completing(names: Iterable[str]) -> Callable[..., list[str]]:
+    """Offers these names, but leaves the check to the library, which suggests the nearest."""
+    return lambda _context, _parameter, start: [name for name in names if name.startswith(start)]
+
+
+def _pairs(convert: Callable[[str], Any], split: Callable[[str, str], tuple[str, str, str]]) -> Callable:
+    def parse(context: click.Context, parameter: click.Parameter, texts: Iterable[str]) -> Any:
+        pairs = {}
+        for text in texts or ():
+            name, sign, value = split(text, "=")
+            try:
+                pairs[name] = convert(value)
+            except ValueError:
+                sign = ""
+            if not ((name and sign) or context.resilient_parsing):
+                raise UsageError(f"{parameter.opts[0]} takes {parameter.metavar}, not {text!r}.")
+        return pairs or None
+
+    return parse
+
+
+def _names(name: str, help: str) -> click.Option:
+    return option(name, metavar="COLS", multiple=True, help=help)
+
+
+def _reading() -> list[click.Parameter]:
+    return [
+        option("--sep", metavar="CHAR", help="The separator, such as ';' or tab. Recognised if not given."),
+        option("--decimal", metavar="CHAR", help="The decimal mark: '.' or ','."),
+        option("--encoding", metavar="NAME", help="The text encoding, such as cp1252. Default: UTF-8."),
+        option("--header/--no-header", help="Whether the first row holds names. Recognised if not given."),
+        option("--skip-rows", type=int, metavar="N", help="Skip this many lines above the header."),
+        option("--na", metavar="MARKS", multiple=True, help="Further cells that mean missing, such as -999."),
+        option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
+        option("--memory", metavar="SIZE", help="Stay within this much, such as 600MB, by spilling to disk."),
+        option("--scheduler", metavar="ADDRESS", help="Keep the rows on this Dask cluster's workers."),
+    ]
+
+
+def _columns() -> list[click.Parameter]:
+    from ermcli.data.options import MISSING_CHOICES
+
+    return [
+        option(
+            "-t",
+            "--target",
+            metavar="COL",
+            help="The column to predict, by name or number. Default: 'target' or 'label', else the last.",
+        ),
+        _names("--features", "Use only these columns: names or globs, with commas between."),
+        _names("--ignore", "Leave these columns out."),
+        _names("--categorical", "Give each distinct value of these columns its own weight."),
+        option(
+            "--baseline",
+            metavar="COL=LEVEL",
+            multiple=True,
+            callback=_pairs(str, str.partition),
+            help="The level that the others are measured against. Default: the most frequent.",
+        ),
+        option("--positive", metavar="LABEL", help="The positive class. Default: the later in sort order."),
+        option(
+            "--missing",
+            metavar="HOW",
+            shell_complete=completing(MISSING_CHOICES),
+            help="What to do with gaps: mean (the default), drop or error.",
+        ),
+        flag("--exact-levels", help="Keep spellings such as 'Lyon' and 'lyon' apart."),
+        option("--sample-weight", metavar="COL", help="Weigh each row by this column; 2 is a repeated row."),
+        option("--offset", metavar="COL", help="Add this column to the score."),
+        option("--exposure", metavar="COL", help="For Poisson: add this column's log to the score."),
+    ]
+
+
+def _choice() -> list[click.Parameter]:
+    from ermcli.model.options import MODELS
+    from ermcli.objective.registry import LOSSES, PENALTIES
+
+    def named(name: str, choices: Iterable[str], more: str) -> click.Option:
+        text = f"One of {', '.join(choices)}. {more}"
+        return option(name, metavar="NAME", shell_complete=completing(choices), help=text)
+
+    return [
+        named(
+            "--loss", LOSSES, "Default: logistic for two values, multinomial for other text, else squared."
+        ),
+        named("--reg", PENALTIES, "Default: none, or l2 if that has no finite optimum."),
+        named("--model", MODELS, "Each names a loss, or a loss and a penalty."),
+    ]
+
+
+def _strength() -> list[click.Parameter]:
+    return [
+        option("--lambda", "lam", type=float, metavar="X", help="The penalty's strength λ. Default: mild."),
+        option(
+            "--C",
+            "C",
+            type=float,
+            metavar="X",
+            help="Minimise r(w) + C Σ loss, so λ = 1/(n·C). For l2, scikit-learn's C is half of this one.",
+        ),
+    ]
+
+
+def _details() -> list[click.Parameter]:
+    from ermcli.model.options import PARAMETERS
+    from ermcli.report.catalogue import default_text
+
+    return [
+        *(
+            option(
+                f"--{name}", type=float, metavar="X", help=f"{each.help} {default_text(each).capitalize()}."
+            )
+            for name, each in PARAMETERS.items()
+        ),
+        flag("--standardize", help="Penalise each weight in units of its column's standard deviation."),
+        flag("--no-intercept", "intercept", value=False, help="Fix the intercept at 0."),
+        option(
+            "--class-weight",
+            metavar="balanced",
+            shell_complete=completing(["balanced"]),
+            help="Give every class the same total weight.",
+        ),
+        option(
+            "--penalty-factor",
+            metavar="COL=F",
+            multiple=True,
+            callback=_pairs(float, str.rpartition),
+            help="Multiply a column's share of the penalty; 0 exempts it. Repeatable.",
+        ),
+        _names("--group", "For group-lasso: keep or drop these columns together. Repeatable."),
+        _names("--nonneg", "Keep these weights at 0 or above; '*' is all."),
+        _names("--nonpos", "Keep these weights at 0 or below."),
+        option(
+            "--constraint",
+            metavar="TEXT",
+            multiple=True,
+            help="A linear limit on the weights, such as 'a + 2*b <= 1' or 'sum == 1'. Repeatable.",
+        ),
+    ]
+
+
+def _solving() -> list[click.Parameter]:
+    return [
+        option("--tol", type=float, metavar="X", help="The largest relative duality gap. Default 1e-9."),
+        option("--solver", metavar="NAME", help="Any solver that cvxpy has installed."),
+        flag("--no-presolve", "presolve", value=False, help="Hand cvxpy the whole problem, unreduced."),
+        option("--time-limit", type=float, metavar="SECONDS", help="For zero-one: when to stop. Default 30."),
+        option("--seed", type=int, metavar="N", help="Seeds splits and samples. Default 0."),
+    ]
+
+
+def _splitting() -> list[click.Parameter]:
+    return [
+        option("--fold-by", metavar="COL", help="Keep rows that share this column's value on the same side."),
+        flag("--ordered", help="Always test on later rows."),
+    ]
+
+
+DATA = OptionGroup("", lambda: [click.Argument(["data"], nargs=-1, required=True, type=PATH)])
+MODEL = OptionGroup("", lambda: [click.Argument(["model"], type=PATH)])
+STRICT = OptionGroup(
+    "New rows", lambda: [flag("--strict", help="Refuse a gap or a level never seen in training.")], "keywords"
+)
+READING = OptionGroup("Reading files", _reading, "keywords")
+COLUMNS = OptionGroup("Columns", _columns, "keywords")
+CHOICE = OptionGroup("Loss and penalty", _choice, "keywords")
+STRENGTH = OptionGroup("Strength of the penalty", _strength, "keywords")
+DETAILS = OptionGroup("Details of the objective", _details, "keywords")
+SOLVING = OptionGroup("Solving", _solving, "keywords")
+SPLITTING = OptionGroup("Splitting", _splitting, "keywords")

@@ -1,0 +1,114 @@
+"""Where a command's results go: the format on standard output, and the files to save."""
+
+import os
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from ermcli.atomic import replacing
+from ermcli.cli import terminal
+from ermcli.cli.command import OptionGroup, option
+from ermcli.cli.options import PATH
+from ermcli.errors import UsageError
+
+if TYPE_CHECKING:
+    from ermcli.model.model import Model
+
+Content = Callable[[], str | bytes]
+
+
+def saving(*names: str, help: str) -> OptionGroup:
+    """An option that names a file to write."""
+    return OptionGroup("Output", lambda: [option(*names, type=PATH, metavar="FILE", help=help)], "output")
+
+
+def _format() -> list[click.Parameter]:
+    help = "table (the default) rounds for reading; csv and json keep every digit."
+    return [option("--format", type=click.Choice(["table", "csv", "json"]), metavar="NAME", help=help)]
+
+
+FORMAT = OptionGroup("Output", _format, "output")
+SAVE_MODEL = saving("-o", "--output", help="Save the model, as JSON.")
+SAVE_WEIGHTS = saving("--save-weights", help="Save the weights, as CSV.")
+SAVE_RISKS = saving("--save-risks", help="Save the risks, as CSV.")
+
+
+class Output:
+    """Make one before the work starts: it refuses paths that would fail, or would destroy an input."""
+
+    def __init__(self, given: Mapping[str, str], inputs: Sequence[str | None]) -> None:
+        self.format = given.get("format", "table")
+        self.paths = {name: path for name, path in given.items() if name != "format"}
+        if list(inputs).count("-") > 1:
+            raise UsageError("Standard input (-) can be read only once. Give the other input as a file.")
+        for path in self.paths.values():
+            _check_writable(path)
+        files = [
+            Path(path) for path in self.paths.values() if Path(path).is_file() or not Path(path).exists()
+        ]
+        resolved = [file.resolve() for file in files]
+        files_read = _files_read(inputs)
+        for file in files:
+            if resolved.count(file.resolve()) > 1:
+                raise UsageError(f"{file} is named for two outputs. Give each its own path.")
+            if file.exists() and any(os.path.samestat(file.stat(), read) for read in files_read):
+                raise UsageError(f"{file} is an input, so it cannot also be an output. Choose another path.")
+
+    def save(self, **contents: Content) -> None:
+        """Write each file that was asked for. None is replaced unless all could be written."""
+        with ExitStack() as stack:
+            for name, path in self.paths.items():
+                content = contents[name]()
+                file = stack.enter_context(replacing(path))
+                file.write(content.encode() if isinstance(content, str) else content)
+                file.flush()
+
+    def print(self, *, table: Callable[[], str], csv: Callable[[], str], json: Callable[[], str]) -> None:
+        if self.format == "table":
+            terminal.show(table())
+        else:
+            terminal.write(csv() if self.format == "csv" else json())
+
+    def deliver(self, model: "Model", preface: str = "", **more: Content) -> None:
+        """Save and print a model. `preface` goes above its tables, and `more` are further files."""
+        from ermcli.report.model import risks_table, summary, weights_table
+
+        def weights() -> str:
+            return weights_table(model).csv()
+
+        # Files come first, so that a pipe that closes early loses nothing.
+        self.save(output=model.to_json, save_weights=weights, save_risks=risks_table(model).csv, **more)
+        terminal.tell(model.notes)
+        self.print(
+            table=lambda: preface + summary(model, sys.stdout.isatty()), csv=weights, json=model.to_json
+        )
+
+
+def _check_writable(path: str) -> None:
+    file = Path(path)
+    if path == "-":
+        raise UsageError("An output cannot be '-'. Results go to standard output anyway: see --format.")
+    if file.is_dir() or path.endswith(os.sep):
+        raise UsageError(f"Cannot write {path!r}: it is a folder. Name a file.")
+    if not file.parent.is_dir():
+        raise UsageError(f"Cannot write {path}: there is no folder {file.parent}. Create it first.")
+    if not os.access(file if file.exists() else file.parent, os.W_OK):
+        raise UsageError(f"Cannot write {path}: permission denied. Choose another path.")
+
+
+def _files_read(inputs: Sequence[str | None]) -> list[os.stat_result]:
+    """Also refuses an input that does not exist, so that a misspelt --test costs no fit."""
+    found = []
+    for name in inputs:
+        if name == "-":
+            with suppress(OSError):  # a stream with no file behind it
+                found.append(os.fstat(sys.stdin.fileno()))
+        elif name is not None:
+            from ermcli.data.sources.opening import expand_paths
+
+            found += [Path(path).stat() for path in expand_paths(name)]
+    return found

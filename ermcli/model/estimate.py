@@ -1,0 +1,76 @@
+"""Means over rows, with 95% intervals for the mean over the population they were drawn from."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeVar
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.parts import Parts
+
+Part = TypeVar("Part")
+TAIL = 0.025
+
+
+@dataclass(frozen=True)
+class Estimate:
+    value: float
+    low: float
+    high: float
+
+
+@dataclass(frozen=True)
+class Moments:
+    mean: float
+    variance: float  # of the mean
+    skewness: float  # of the mean
+    rows: float  # Kish's effective number: the count, when the weights are equal
+
+    def interval(self) -> Estimate:
+        """Student's interval with Hall's correction, since losses have a long right tail and no left one."""
+        from scipy.special import stdtrit
+
+        if self.rows < 1.5 or not np.isfinite(self.variance):
+            return Estimate(self.mean, 0.0, np.inf)
+        quantiles = stdtrit(self.rows - 1, np.array([1 - TAIL, TAIL])) - self.skewness / 6
+        # The inverse of Hall's cubic, in a form that holds at zero skewness too.
+        root = np.cbrt(1 + self.skewness * quantiles)
+        low, high = self.mean - np.sqrt(self.variance) * 3 * quantiles / (root**2 + root + 1)
+        return Estimate(self.mean, max(float(low), 0.0), float(high))
+
+    def binomial_interval(self) -> Estimate:
+        """Clopper and Pearson's exact interval, for values that are 0 or 1."""
+        from scipy.special import betaincinv
+
+        hits, misses = self.mean * self.rows, (1 - self.mean) * self.rows
+        low = betaincinv(hits, misses + 1, TAIL) if hits > 0 else 0.0
+        high = betaincinv(hits + 1, misses, 1 - TAIL) if misses > 0 else 1.0
+        return Estimate(self.mean, float(low), float(high))
+
+
+def moments(parts: Parts[Part], measure: Callable[[Part], tuple[Array, Array]]) -> list[Moments]:
+    """Two passes. `measure` gives a part's values, as quantities × rows, and its row weights."""
+
+    def sums(part: Part) -> tuple:
+        values, weight = measure(part)
+        return values @ weight, weight.sum(), weight @ weight
+
+    totals, mass, squared_mass = parts.total(sums)
+    means = totals / mass
+    units = np.where(means > 0, means, 1.0)  # keeps cubes of huge and tiny losses in range
+
+    def central_sums(part: Part) -> tuple:
+        values, weight = measure(part)
+        with np.errstate(invalid="ignore"):
+            shares = (values - means[:, None]) / units[:, None] * (weight / mass)
+            squares = shares * shares
+            return squares.sum(axis=1), (squares * shares).sum(axis=1)
+
+    second, third = parts.total(central_sums)
+    rows = float(mass**2 / squared_mass)
+    with np.errstate(all="ignore"):
+        variances = second * units**2 * np.divide(rows, rows - 1)
+        skews = np.where(second > 0, third / second**1.5, 0.0)
+    columns = zip(means.tolist(), variances.tolist(), skews.tolist(), strict=True)
+    return [Moments(mean, variance, skew, rows) for mean, variance, skew in columns]

@@ -1,0 +1,134 @@
+"""How well a model does on rows with a known target, in passes over their blocks."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.data.encode import Encoded, encode_counted
+from ermcli.data.parts import Parts
+from ermcli.data.table import Table
+from ermcli.model import metrics
+from ermcli.model.defaults import robust_spread, sample_rows
+from ermcli.model.estimate import Estimate, Moments, moments
+from ermcli.model.metrics import Scored
+from ermcli.model.objective import against_the_rest, class_positions
+from ermcli.model.record import Record
+from ermcli.model.target import check_counts
+from ermcli.objective.classification import ZeroOne
+from ermcli.objective.loss import Loss
+from ermcli.objective.registry import LOSSES
+from ermcli.progress import report
+
+
+@dataclass(frozen=True)
+class Evaluation:
+    risks: dict[str, Estimate]  # by loss, the model's own first
+    parameters: dict[str, dict[str, float]]  # of the losses that have any
+    metrics: dict[str, float]  # accuracy and auc, or rmse, mae and r2
+    confusion: dict[str, dict[str, float]] | None  # by true class, then by predicted class
+    rows: dict[str, int]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return {name: value for name, value in asdict(self).items() if value is not None}
+
+
+def evaluable_rows(model: Record, table: Table, strict: bool = False) -> Encoded:
+    rows = encode_counted(table, model.encoding, strict)
+    check_counts(table, rows.blocks, model.encoding, model.objective.loss)
+    return rows
+
+
+def scored(block: Block, model: Record) -> Scored:
+    weight = np.ones(len(block)) if block.weight is None else block.weight
+    with np.errstate(over="ignore", invalid="ignore"):
+        return Scored(block.scores(model.coefficients, model.bias), block.target, weight)
+
+
+def row_losses(model: Record, loss: Loss, rows: Scored) -> Array:
+    """Each row's loss, for any loss that applies to the model."""
+    if isinstance(loss, ZeroOne):
+        return (model.decide(rows.scores) != class_positions(rows.target)).astype(float)
+    with np.errstate(over="ignore"):
+        if loss.kind == "regression":
+            return loss.value(model.objective.loss.predict(rows.scores), rows.target)
+        if loss.kind == "margin" and model.scores_each_class:
+            each = (
+                loss.value(own, against_the_rest(rows.target, at)) for at, own in enumerate(rows.scores.T)
+            )
+            return sum(each, np.zeros(len(rows.target)))
+        return loss.value(rows.scores, rows.target)
+
+
+def loss_moments(
+    model: Record, rows: Parts[Scored], losses: Sequence[Loss], class_weights: Sequence[float] = ()
+) -> list[Moments]:
+    def measure(part: Scored) -> tuple[Array, Array]:
+        factors = np.array(class_weights)[class_positions(part.target)] if class_weights else 1.0
+        return np.array([row_losses(model, loss, part) for loss in losses]), part.weight * factors
+
+    return moments(rows, measure)
+
+
+def risks(model: Record, rows: Parts[Scored], losses: Sequence[Loss]) -> list[Estimate]:
+    """With the model's class weights, so that they compare with its training risk."""
+    found = loss_moments(model, rows, losses, model.objective.class_weights)
+    return [
+        each.binomial_interval() if isinstance(loss, ZeroOne) else each.interval()
+        for loss, each in zip(losses, found, strict=True)
+    ]
+
+
+def risk(model: Record, blocks: Parts[Block]) -> Estimate:
+    """Under the model's own loss."""
+    return risks(model, blocks.view(partial(scored, model=model)), [model.objective.loss])[0]
+
+
+def error_rate(model: Record, blocks: Parts[Block]) -> Moments:
+    return loss_moments(model, blocks.view(partial(scored, model=model)), [ZeroOne()])[0]
+
+
+def evaluate_rows(model: Record, encoded: Encoded) -> Evaluation:
+    report("Evaluating")
+    losses = _losses_that_apply(model, encoded.blocks)
+    rows = encoded.blocks.store(partial(scored, model=model))
+    estimates = dict(zip((loss.name for loss in losses), risks(model, rows, losses), strict=True))
+    notes, confusion = list(encoded.notes), None
+    if classes := model.classes:
+        counts = metrics.confusion(rows, model)
+        confusion = {
+            actual: {name: int(n) if n.is_integer() else n for name, n in zip(classes, row, strict=True)}
+            for actual, row in zip(classes, counts.tolist(), strict=True)
+        }
+        found = {"accuracy": float(counts.trace() / counts.sum()), "auc": metrics.auc(rows, model)}
+        if np.isnan(found["auc"]):
+            notes.append("There is no AUC, since these rows hold only one class.")
+        if model.objective.class_weights:
+            notes.append("The risks use the model's class weights; the accuracy, AUC and counts do not.")
+    else:
+        squared = estimates["squared"].value
+        found = {"rmse": squared**0.5, "mae": estimates["absolute"].value, "r2": metrics.r2(rows, squared)}
+    parameters = {loss.name: loss.settings for loss in losses if loss.parameters}
+    counted = {"used": encoded.rows_used, "dropped": encoded.rows_dropped}
+    return Evaluation(estimates, parameters, found, confusion, counted, notes)
+
+
+def _losses_that_apply(model: Record, blocks: Parts[Block]) -> list[Loss]:
+    own = model.objective.loss
+    if own.kind == "multiclass":
+        return [own, ZeroOne()]
+    family = "margin" if model.classes else "regression"
+    kinds = [kind for kind in LOSSES.values() if kind.kind == family and kind is not type(own)]
+    spread = 0.0
+    if family == "regression":
+        sample = sample_rows(blocks, model.encoding, seed=0)
+        spread = robust_spread(sample.target - own.predict(scored(sample, model).scores), sample)
+    return [
+        own,
+        *(kind(**{p.name: p.per_spread * spread for p in kind.parameters if p.per_spread}) for kind in kinds),
+    ]

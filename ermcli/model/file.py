@@ -1,0 +1,219 @@
+"""The model file: versioned JSON, checked field by field when it is read."""
+
+import json
+import math
+import os
+import sys
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.encoding import Encoding
+from ermcli.errors import DataError, ErmError
+from ermcli.model.objective import Objective
+from ermcli.model.options import takes_classes
+from ermcli.model.record import Record
+from ermcli.objective.component import Component
+from ermcli.objective.registry import find_loss, find_penalty
+from ermcli.solve.problem import Certificate
+
+FORMAT = 1
+MAX_MODEL_BYTES = 500_000_000
+
+Kind = TypeVar("Kind", bound=Component)
+Check = Callable[[Any], bool]
+
+
+def json_text(document: Any) -> str:
+    """Every digit, in ASCII so that no text can act on a terminal. Infinity and NaN become null."""
+    try:
+        return json.dumps(document, indent=2, allow_nan=False) + "\n"
+    except ValueError:
+        return json_text(json.loads(json.dumps(document), parse_constant=lambda _: None))
+
+
+def to_document(model: Record) -> dict[str, Any]:
+    objective = model.objective
+    settings = objective.loss.settings | objective.penalty.settings
+    return {
+        "format": FORMAT,
+        "objective": {
+            "loss": objective.loss.name,
+            "reg": objective.penalty.name,
+            "lambda": objective.lam,
+            **{name: "inf" if value == math.inf else value for name, value in settings.items()},
+            **{
+                name: value
+                for name in _OBJECTIVE_DETAILS
+                if (value := getattr(objective, name)) not in ([], {})
+            },
+        },
+        "target": model.target,
+        "classes": model.classes,
+        "intercept": model.intercept,
+        "weights": model.weights,
+        "risks": model.risks,
+        "certificate": {
+            name: value for name, value in asdict(model.certificate).items() if value is not None
+        },
+        "rows": model.rows,
+        "notes": model.notes,
+        "binding": model.binding,
+        "na": model.na,
+        **model.extras,
+        "encoding": model.encoding.to_dict(),
+    }
+
+
+def dumps(model: Record) -> str:
+    text = json_text(to_document(model))
+    if len(text) > MAX_MODEL_BYTES:
+        raise DataError(
+            f"The model file would be over {MAX_MODEL_BYTES:,} bytes. Use fewer columns or levels."
+        )
+    return text
+
+
+def read(path: str | os.PathLike[str]) -> dict[str, Any]:
+    """The fields of a Record."""
+    name = "The model on standard input" if path == "-" else str(path)
+    advice = "Make one with `erm fit DATA -o model.json`."
+    try:
+        document = json.loads(_bytes(path, name))
+    except OSError as error:
+        raise DataError(f"Cannot read the model {path}: {error.strerror}. {advice}") from error
+    except (ValueError, RecursionError) as error:
+        place = (
+            f" (line {error.lineno}, column {error.colno})" if isinstance(error, json.JSONDecodeError) else ""
+        )
+        raise DataError(f"{name} is not a model file, or is cut short{place}. {advice}") from error
+    version = document.get("format") if isinstance(document, dict) else None
+    if type(version) is not int or version < 1:
+        raise DataError(f"{name} is not a model file: it has no format number. {advice}")
+    if version > FORMAT:
+        raise DataError(f"{name} has format {version}, which is newer than this erm reads. Upgrade erm.")
+    try:
+        return _fields(document)
+    except ErmError as error:
+        raise DataError(f"{name} is damaged: {str(error).rstrip('.?')}. Restore it, or fit again.") from error
+
+
+def _bytes(path: str | os.PathLike[str], name: str) -> bytes:
+    too_large = DataError(f"{name} is over {MAX_MODEL_BYTES:,} bytes, too large for a model. Is it the data?")
+    if path != "-" and Path(path).stat().st_size > MAX_MODEL_BYTES:
+        raise too_large
+    with nullcontext(sys.stdin.buffer) if path == "-" else Path(path).open("rb") as source:
+        content = bytearray()
+        while piece := source.read(1 << 20):
+            content += piece
+            if len(content) > MAX_MODEL_BYTES:
+                raise too_large
+            if b"{" not in content[:1000]:
+                break  # a table given in the model's place need not be read to its end
+    return bytes(content)
+
+
+def _fields(document: dict[str, Any]) -> dict[str, Any]:
+    rest = dict(document)
+    encoding = Encoding.from_dict(rest.pop("encoding", None))
+    classes = encoding.classes
+    objective = _objective(_take(rest, "objective", _mapping(lambda _: True)), classes or [])
+    for key, expected in {
+        "format": document["format"],
+        "target": encoding.target,
+        "classes": classes,
+    }.items():
+        if rest.pop(key, None) != expected:
+            raise DataError(f"its {key!r} and its encoding do not agree")
+    if classes and len(classes) > 2:
+        bias = _vector(rest.pop("intercept", None), classes, "intercept")
+        by_class = _take(
+            rest, "weights", lambda value: isinstance(value, dict) and value.keys() == set(classes)
+        )
+        weights = np.column_stack([_vector(by_class[label], encoding.names, "weights") for label in classes])
+    else:
+        bias = np.array(float(_take(rest, "intercept", _is_number)))
+        weights = _vector(rest.pop("weights", None), encoding.names, "weights")
+    risks = _take(rest, "risks", _mapping(_is_number_or_null, "empirical", "penalty", "objective"))
+    proof = _take(rest, "certificate", _mapping(lambda _: True))
+    gap, bound = (_take(proof, key, _is_number_or_null) for key in ("gap", "lower_bound"))
+    status, solver = (_take(proof, key, _is_text) for key in ("status", "solver"))
+    return {
+        "objective": objective,
+        "encoding": encoding,
+        "coefficients": weights,
+        "bias": bias,
+        "risks": {name: math.inf if value is None else float(value) for name, value in risks.items()},
+        "certificate": Certificate(status, math.inf if gap is None else gap, solver, bound),
+        "rows": _take(rest, "rows", _mapping(lambda value: type(value) is int, "used", "dropped")),
+        **{key: _take(rest, key, _list(_is_text)) for key in ("notes", "binding", "na")},
+        "extras": rest,
+    }
+
+
+def _objective(saved: dict[str, Any], classes: list[str]) -> Objective:
+    def component(kind: type[Kind]) -> Kind:
+        is_valid: Check = lambda value: value == "inf" or _is_number(value)  # noqa: E731
+        return kind(**{each.name: float(_take(saved, each.name, is_valid)) for each in kind.parameters})
+
+    loss = component(find_loss(_take(saved, "loss", _is_text)))
+    penalty = component(find_penalty(_take(saved, "reg", _is_text)))
+    details = {
+        key: _take(saved, key, is_valid) for key, is_valid in _OBJECTIVE_DETAILS.items() if key in saved
+    }
+    objective = Objective(loss, penalty, float(_take(saved, "lambda", _is_number)), **details)
+    if (
+        takes_classes(loss) != bool(classes)
+        or (loss.kind == "multiclass" and len(classes) < 3)
+        or len(objective.class_weights) not in (0, len(classes))
+    ):
+        raise DataError("its objective does not suit its classes")
+    return objective
+
+
+def _take(saved: dict[str, Any], key: str, is_valid: Check) -> Any:
+    if not is_valid(value := saved.pop(key, None)):
+        raise DataError(f"it has no valid {key!r}")
+    return value
+
+
+def _vector(saved: Any, names: list[str], key: str) -> Array:
+    if not (_mapping(_is_number)(saved) and saved.keys() == set(names)):
+        raise DataError(f"its {key!r} must hold one finite number for each name in its encoding")
+    return np.array([saved[name] for name in names], dtype=float)
+
+
+def _is_text(value: Any) -> bool:
+    return isinstance(value, str)
+
+
+def _is_number(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= sys.float_info.max
+
+
+def _is_number_or_null(value: Any) -> bool:
+    return value is None or _is_number(value)
+
+
+def _list(is_valid: Check) -> Check:
+    return lambda value: isinstance(value, list) and all(map(is_valid, value))
+
+
+def _mapping(is_valid: Check, *required: str) -> Check:
+    return lambda value: (
+        isinstance(value, dict) and value.keys() >= {*required} and all(map(is_valid, value.values()))
+    )
+
+
+_OBJECTIVE_DETAILS: dict[str, Check] = {
+    **dict.fromkeys(("standardize", "intercept"), lambda value: isinstance(value, bool)),
+    "class_weights": _list(lambda value: _is_number(value) and value > 0),
+    "penalty_factors": _mapping(_is_number),
+    "groups": _list(_list(_is_text)),
+    **dict.fromkeys(("nonneg", "nonpos", "constraints"), _list(_is_text)),
+}

@@ -1,0 +1,86 @@
+"""Confusion counts, AUC and R², in passes over scored rows."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.parts import Parts
+from ermcli.model.objective import class_positions
+from ermcli.model.record import Record
+
+# Past what memory allows, scores are ranked in this many bins of about equal counts.
+RANK_BINS = 1 << 16
+BYTES_TO_RANK_A_ROW = 100
+
+
+class Scored(NamedTuple):
+    scores: Array
+    target: Array
+    weight: Array
+
+
+def confusion(rows: Parts[Scored], model: Record) -> Array:
+    """Total row weight by true class and predicted class."""
+    count = len(model.classes or [])
+
+    def tally(part: Scored) -> Array:
+        cells = class_positions(part.target) * count + model.decide(part.scores)
+        return np.bincount(cells, part.weight, count * count)
+
+    return rows.total(tally).reshape(count, count).astype(float)
+
+
+def r2(rows: Parts[Scored], mean_squared_error: float) -> float:
+    """NaN if the target never varies."""
+    mass, total = rows.total(lambda part: (part.weight.sum(), part.weight @ part.target))
+    mean = total / mass
+    variance = rows.total(lambda part: part.weight @ (part.target - mean) ** 2) / mass
+    return float(1 - mean_squared_error / variance) if variance > (1e-15 * mean) ** 2 else np.nan
+
+
+def auc(rows: Parts[Scored], model: Record) -> float:
+    """With three or more classes, the mean over those present of each against the rest. NaN for one class."""
+    if not model.scores_each_class:
+        return _area(rows)
+
+    def as_probabilities(part: Scored) -> Scored:
+        probability = model.probability(part.scores)
+        return part if probability is None else part._replace(scores=probability)
+
+    rows = rows.store(as_probabilities)
+    areas = np.array([_area(rows.view(partial(_one_class, at=at))) for at in range(len(model.bias))])
+    return np.nan if np.isnan(areas).all() else float(np.nanmean(areas))
+
+
+def _one_class(part: Scored, at: int) -> Scored:
+    return Scored(part.scores[:, at], part.target == at, part.weight)
+
+
+def _area(rows: Parts[Scored]) -> float:
+    """The chance that a positive row outscores a negative one, a tie counting half."""
+    count = rows.total(lambda part: len(part.target))
+    if count * BYTES_TO_RANK_A_ROW <= rows.room:
+        whole = Scored(*map(np.concatenate, zip(*rows.map(tuple), strict=True)))
+        distinct, ranks = np.unique(whole.scores, return_inverse=True)
+        negative, positive = _by_rank(whole, ranks, len(distinct))
+    else:
+        step = count // RANK_BINS + 1
+        edges = np.unique(np.concatenate(list(rows.map(lambda part: np.sort(part.scores)[::step].copy()))))
+
+        def binned(part: Scored) -> tuple[Array, Array]:
+            # A score that equals an edge has a bin to itself, so that heavy ties stay exact.
+            ranks = np.searchsorted(edges, part.scores, "left") + np.searchsorted(edges, part.scores, "right")
+            return _by_rank(part, ranks, 2 * len(edges) + 1)
+
+        negative, positive = rows.total(binned)
+    pairs = negative.sum() * positive.sum()
+    return float(positive @ (np.cumsum(negative) - negative / 2) / pairs) if pairs else np.nan
+
+
+def _by_rank(part: Scored, ranks: Array, size: int) -> tuple[Array, Array]:
+    is_positive = part.target > 0
+    return np.bincount(ranks, part.weight * ~is_positive, size), np.bincount(
+        ranks, part.weight * is_positive, size
+    )

@@ -1,0 +1,90 @@
+"""The fitted model as Python callers see it."""
+
+import os
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import pandas as pd
+
+from ermcli.arrays import Array
+from ermcli.atomic import replacing
+from ermcli.data.options import Names, ReadOptions
+from ermcli.data.source import open_table
+from ermcli.model import file
+from ermcli.model.evaluation import Evaluation, evaluable_rows, evaluate_rows
+from ermcli.model.options import reading
+from ermcli.model.prediction import Predictions
+from ermcli.model.record import Record
+
+
+class Model(Record):
+    """`data` is whatever `ermcli.fit` takes, and `read` holds reading options such as `sep`."""
+
+    def predict(
+        self, data: Any, *, threshold: float | None = None, strict: bool = False, **read: Any
+    ) -> Array:
+        """One number or class for each row, in order."""
+        with self.stream(data, threshold=threshold, strict=strict, **read) as predictions:
+            return _gathered(predictions)["prediction"].to_numpy(copy=True)
+
+    def predict_table(
+        self,
+        data: Any,
+        *,
+        keep: Names = (),
+        threshold: float | None = None,
+        strict: bool = False,
+        **read: Any,
+    ) -> pd.DataFrame:
+        """The columns of `erm predict`: the prediction, and a classifier's score and probability."""
+        with self.stream(data, keep=keep, threshold=threshold, strict=strict, **read) as predictions:
+            table = _gathered(predictions)
+        return table.set_axis(data.index) if isinstance(data, pd.DataFrame) else table
+
+    def stream(
+        self,
+        data: Any,
+        *,
+        keep: Names = (),
+        threshold: float | None = None,
+        strict: bool = False,
+        **read: Any,
+    ) -> Predictions:
+        """A context that gives the predictions in batches, in constant memory."""
+        return Predictions(self, data, self._reading(read), keep, threshold, strict)
+
+    def evaluate(self, data: Any, *, strict: bool = False, **read: Any) -> Evaluation:
+        """The risk under every loss that applies, with 95% intervals, and the usual metrics."""
+        with open_table(data, self._reading(read), self.encoding) as table:
+            return evaluate_rows(self, evaluable_rows(self, table, strict))
+
+    def to_json(self) -> str:
+        return file.dumps(self)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        with replacing(path) as output:
+            output.write(self.to_json().encode())
+
+    def _reading(self, keywords: dict[str, Any]) -> ReadOptions:
+        read = reading(keywords)
+        return replace(read, na=sorted(read.gap_marks.union(self.na)))
+
+    def __repr__(self) -> str:
+        objective = self.objective
+        return (
+            f"<Model of {self.target!r}: loss {objective.loss}, penalty {objective.penalty}, "
+            f"lambda {objective.lam:g}, {self.certificate.status}>"
+        )
+
+
+def load(path: str | os.PathLike[str]) -> Model:
+    """Read a model file; `-` is standard input."""
+    return Model(**file.read(path))
+
+
+def _gathered(predictions: Predictions) -> pd.DataFrame:
+    table = predictions.frame()
+    for note in predictions.notes:
+        warnings.warn(note, stacklevel=3)
+    return table

@@ -1,0 +1,196 @@
+"""What a user asks of a fit, checked before any data is read. A keyword has its flag's name."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
+
+from ermcli.data.options import ColumnOptions, Names, ReadOptions
+from ermcli.errors import UsageError, suggestion
+from ermcli.objective.classification import ZeroOne
+from ermcli.objective.component import Component
+from ermcli.objective.loss import Loss
+from ermcli.objective.penalties import GroupLasso, NoPenalty
+from ermcli.objective.penalty import Penalty
+from ermcli.objective.registry import LOSSES, PENALTIES, find_loss, find_penalty
+from ermcli.solve.problem import Settings
+
+# A loss and a penalty. With None, the penalty is the user's to choose.
+MODELS: dict[str, tuple[str, str | None]] = {
+    "ols": ("squared", None),
+    "ridge": ("squared", "l2"),
+    "lasso": ("squared", "l1"),
+    "elastic-net": ("squared", "elastic-net"),
+    "logistic": ("logistic", None),
+    "svm": ("hinge", "l2"),
+}
+COMPONENTS: list[type[Component]] = [*LOSSES.values(), *PENALTIES.values()]
+PARAMETERS = {parameter.name: parameter for owner in COMPONENTS for parameter in owner.parameters}
+
+
+def takes_classes(loss: Loss | type[Loss]) -> bool:
+    return loss.kind in ("margin", "multiclass")
+
+
+@dataclass(frozen=True)
+class Options:
+    """None means not given. Build one with `Options.of`, and vary it with `dataclasses.replace`."""
+
+    read: ReadOptions = field(default_factory=ReadOptions)
+    columns: ColumnOptions = field(default_factory=ColumnOptions)
+    solving: Mapping[str, Any] = field(default_factory=dict)  # the fields of Settings that were given
+    parameters: Mapping[str, float] = field(default_factory=dict)  # of the loss and the penalty
+    loss: str | None = None
+    reg: str | None = None
+    lam: float | None = None
+    C: float | None = None
+    standardize: bool = False
+    intercept: bool = True
+    class_weight: str | None = None
+    penalty_factor: Mapping[str, float] = field(default_factory=dict)
+    group: Sequence[Names] | str = ()
+    nonneg: Names = ()
+    nonpos: Names = ()
+    constraint: Sequence[str] | str = ()
+
+    @staticmethod
+    def of(**keywords: Any) -> "Options":
+        """Sort flat keywords, as `ermcli.fit` takes them, into their places."""
+        given = {name: value for name, value in keywords.items() if value is not None}
+        places = {
+            "read": _names(ReadOptions),
+            "columns": _names(ColumnOptions),
+            "solving": _names(Settings),
+            "parameters": list(PARAMETERS),
+        }
+        own = [name for name in _names(Options) if name not in places]
+        refuse_unknown(given, ["model", *own, *(name for names in places.values() for name in names)])
+        read, columns, solving, parameters = (
+            {name: given.pop(name) for name in names if name in given} for names in places.values()
+        )
+        if "model" in given:
+            given |= _named_pair(given.pop("model"), given)
+        return Options(ReadOptions(**read), ColumnOptions(**columns), solving, parameters, **given)
+
+    def __post_init__(self) -> None:
+        self._check_values()
+        self._check_penalty()
+        if self.loss is not None:
+            self._check_loss(find_loss(self.loss))
+
+    @property
+    def settings(self) -> Settings:
+        return Settings(**self.solving)
+
+    @property
+    def penalty(self) -> Penalty:
+        kind = find_penalty(self.reg or NoPenalty.name)
+        return kind(**self.parameters_of(kind))
+
+    @property
+    def penalised(self) -> bool:
+        return not isinstance(self.penalty, NoPenalty)
+
+    @property
+    def drops_baselines(self) -> bool:
+        """A penalty or a constraint makes the choice of baseline matter, so then every level has a weight."""
+        limited = self.nonneg or self.nonpos or self.constraint
+        return self.intercept and not limited and (not self.penalised or self.lam == 0)
+
+    def parameters_of(self, owner: type[Component]) -> dict[str, float]:
+        return {
+            each.name: self.parameters[each.name] for each in owner.parameters if each.name in self.parameters
+        }
+
+    def with_solving(self, **settings: Any) -> "Options":
+        return replace(self, solving={**self.solving, **settings})
+
+    def _check_values(self) -> None:
+        settings = self.settings
+        for flag, value, is_valid, requirement in (
+            ("--lambda", self.lam, lambda lam: 0 <= lam < math.inf, "0 or more"),
+            ("--C", self.C, lambda c: 0 < c < math.inf, "above 0"),
+            ("--tol", settings.tol, lambda tol: 0 < tol < 1, "between 0 and 1"),
+            ("--time-limit", settings.time_limit, lambda seconds: seconds > 0, "above 0"),
+            ("--seed", settings.seed, lambda seed: seed >= 0, "0 or more"),
+            ("--class-weight", self.class_weight, lambda name: name == "balanced", "'balanced'"),
+        ):
+            if value is not None and not is_valid(value):
+                raise UsageError(f"{flag} must be {requirement}, not {value!r}.")
+        for name, number in self.parameters.items():
+            PARAMETERS[name].checked(number)
+
+    def _check_penalty(self) -> None:
+        self._check_parameters(find_penalty(self.reg or NoPenalty.name), PENALTIES.values(), "--reg")
+        if self.lam is not None and self.C is not None:
+            raise UsageError("--lambda and --C both set the penalty's strength. Give only one.")
+        if self.group and not isinstance(self.penalty, GroupLasso):
+            raise UsageError(f"--group applies only to --reg {GroupLasso.name}.")
+        needing_penalty = {
+            "--lambda": self.lam is not None,
+            "--C": self.C is not None,
+            "--standardize": self.standardize,
+            "--penalty-factor": self.penalty_factor,
+        }
+        for flag, given in needing_penalty.items():
+            if given and not self.penalised:
+                raise UsageError(
+                    f"{flag} does not apply with no penalty. Add --reg l2 or l1, or leave it out."
+                )
+        if self.columns.baseline and not self.drops_baselines:
+            raise UsageError(
+                "--baseline does not apply with a penalty, a constraint or --no-intercept, "
+                "since every level then has its own weight. Leave it out."
+            )
+
+    def _check_loss(self, loss: type[Loss]) -> None:
+        self._check_parameters(loss, LOSSES.values(), "--loss")
+        for flag, given, applies, meant in (
+            ("--time-limit", "time_limit" in self.solving, loss is ZeroOne, "--loss zero-one"),
+            ("--exposure", self.columns.exposure, loss.kind == "count", "--loss poisson, or --offset"),
+            ("--class-weight", self.class_weight, takes_classes(loss), "--loss logistic, or --sample-weight"),
+        ):
+            if given and not applies:
+                raise UsageError(f"{flag} does not apply to --loss {loss.name}. Did you mean {meant}?")
+
+    def _check_parameters(
+        self, chosen: type[Component], family: Iterable[type[Component]], flag: str
+    ) -> None:
+        own = self.parameters_of(chosen)
+        for owner in family:
+            for name in self.parameters_of(owner).keys() - own.keys():
+                # scikit-learn and glmnet users bring their own meanings of alpha.
+                other = ", or --lambda for the penalty's strength" if name == "alpha" else ""
+                other = f", or --{chosen.parameters[0].name}" if chosen.parameters else other
+                raise UsageError(
+                    f"--{name} does not apply to {flag} {chosen.name}. "
+                    f"Did you mean {flag} {owner.name}{other}?"
+                )
+
+
+def reading(keywords: Mapping[str, Any]) -> ReadOptions:
+    refuse_unknown(keywords, _names(ReadOptions))
+    return ReadOptions(**keywords)
+
+
+def refuse_unknown(given: Iterable[str], known: Sequence[str]) -> None:
+    for name in given:
+        if name not in known:
+            raise UsageError(f"There is no option {name!r}. {suggestion(name, known)}")
+
+
+def _names(options: type) -> list[str]:
+    return [entry.name for entry in fields(options)]
+
+
+def _named_pair(model: str, given: Mapping[str, Any]) -> dict[str, str]:
+    if (pair := MODELS.get(model.strip().lower().replace("_", "-"))) is None:
+        raise UsageError(f"There is no --model called {model!r}. {suggestion(model, MODELS)}")
+    implied = {key: name for key, name in zip(("loss", "reg"), pair, strict=True) if name}
+    for key, name in implied.items():
+        find = find_loss if key == "loss" else find_penalty
+        if key in given and find(given[key]).name != name:
+            raise UsageError(
+                f"--model {model} means --{key} {name}, not {given[key]}. Give --loss and --reg in its place."
+            )
+    return implied

@@ -1,0 +1,72 @@
+"""All that a fit leaves behind, and how it scores rows."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.encoding import Encoding
+from ermcli.model.objective import Objective
+from ermcli.solve.problem import Certificate
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Record:
+    objective: Objective
+    encoding: Encoding
+    coefficients: Array  # in the order of `encoding.names`; a column per class with three or more
+    bias: Array  # a scalar array, or one per class
+    risks: dict[str, float]
+    certificate: Certificate
+    rows: dict[str, int]
+    notes: list[str]
+    binding: list[str] = field(default_factory=list)  # the constraints that hold with equality
+    na: list[str] = field(default_factory=list)  # cells that marked gaps in training, and so do in new data
+    extras: dict[str, Any] = field(default_factory=dict)  # further keys of the file, such as "cv"
+
+    @property
+    def target(self) -> str:
+        return self.encoding.target
+
+    @property
+    def classes(self) -> list[str] | None:
+        return self.encoding.classes
+
+    @property
+    def scores_each_class(self) -> bool:
+        return self.coefficients.ndim == 2
+
+    @cached_property
+    def names(self) -> list[str]:
+        """The weights' names, in the file's order."""
+        return [self.encoding.names[position] for position in self.encoding.order.tolist()]
+
+    @cached_property
+    def weights(self) -> dict[str, Any]:
+        """By name; with three or more classes, by class first."""
+        values = self.coefficients[self.encoding.order].T.tolist()
+        if not self.scores_each_class:
+            return dict(zip(self.names, values, strict=True))
+        return self._by_class([dict(zip(self.names, column, strict=True)) for column in values])
+
+    @property
+    def intercept(self) -> Any:
+        return self._by_class(self.bias.tolist()) if self.scores_each_class else float(self.bias)
+
+    def decide(self, scores: Array) -> Array:
+        """The position of each row's predicted class."""
+        return scores.argmax(axis=1) if scores.ndim == 2 else (scores > 0).astype(np.intp)
+
+    def probability(self, scores: Array) -> Array | None:
+        """Of the positive class, or of each class. None if the loss implies none."""
+        probability = self.objective.loss.probability(scores)
+        if probability is None or scores.ndim == 1 or self.objective.loss.kind == "multiclass":
+            return probability
+        # Classes fitted against the rest do not sum to 1 of themselves.
+        probability = np.maximum(probability, np.finfo(float).tiny)
+        return probability / probability.sum(axis=1, keepdims=True)
+
+    def _by_class(self, values: list) -> dict[str, Any]:
+        return dict(zip(self.classes or [], values, strict=True))

@@ -1,0 +1,64 @@
+"""Matching the loss to the target."""
+
+from dataclasses import replace
+
+from ermcli.data.block import Block
+from ermcli.data.encoding import Encoding
+from ermcli.data.parts import Parts
+from ermcli.data.survey import FEW_LEVELS, Survey
+from ermcli.data.table import Table
+from ermcli.data.wording import quoted
+from ermcli.errors import DataError, UsageError
+from ermcli.model.options import Options
+from ermcli.objective.loss import Loss
+
+_DEFAULT_LOSSES = {
+    "binary": ("logistic", "has two values"),
+    "text": ("multinomial", "has several classes"),
+    "numeric": ("squared", "is a number"),
+}
+
+
+def with_loss(options: Options, survey: Survey) -> tuple[Options, list[str]]:
+    """Options that name a loss, and notes on what was chosen for the user."""
+    notes = []
+    if options.columns.target is None:
+        notes.append(
+            f"The target is {quoted(survey.target)}, {survey.roles.target_reason}; --target sets another."
+        )
+    if options.loss is None:
+        loss, reason = _DEFAULT_LOSSES[survey.target_kind]
+        options = replace(options, loss=loss)
+        notes.append(f"The loss is {loss} by default, since the target {reason}; --loss sets another.")
+    return options, notes
+
+
+def check_classes(survey: Survey, encoding: Encoding, loss: type[Loss]) -> None:
+    count, target = len(encoding.classes or []), quoted(encoding.target)
+    if loss.kind == "multiclass" and count == 2:
+        raise UsageError(
+            f"--loss {loss.name} needs three or more classes, and {target} has two. Use logistic."
+        )
+    if count > 2 and encoding.offset:
+        raise UsageError(
+            f"--offset would move all {count} classes alike, so it does not apply. Leave it out."
+        )
+    if count <= FEW_LEVELS or survey.whole or survey.roles.target in survey.roles.categorical:
+        return
+    numeric = not survey.selection.target_is_text
+    if count * (10 if numeric else 2) > encoding.rows_used or encoding.labels.dtype == float:
+        advice = "Use a regression loss such as squared" if numeric else "Choose another with --target"
+        raise DataError(
+            f"The target {target} has {count:,} distinct values in {encoding.rows_used:,} rows, "
+            f"which do not look like classes. {advice}, or name it in --categorical if they are."
+        )
+
+
+def check_counts(table: Table, rows: Parts[Block], encoding: Encoding, loss: Loss | type[Loss]) -> None:
+    if loss.kind == "count" and (
+        negative := rows.total(lambda block: block.ids[block.target < 0][:1].tolist())
+    ):
+        raise DataError(
+            f"{table.where(negative[0])}, column {quoted(encoding.target)}: "
+            f"--loss {loss.name} needs a target of 0 or more. Correct the cell, or choose another loss."
+        )

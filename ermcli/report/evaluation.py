@@ -1,0 +1,46 @@
+"""An evaluation's tables."""
+
+import math
+
+from ermcli.model.evaluation import Evaluation
+from ermcli.report.model import interval_text
+from ermcli.report.table import Column, Table, facts
+from ermcli.report.text import percent, rounded
+
+_METRIC_TITLES = {"accuracy": "Accuracy", "auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²"}
+
+
+def summary(evaluation: Evaluation) -> str:
+    rows = evaluation.rows
+    pairs = [
+        ("Rows", f"{rows['used']:,} used" + (f", {rows['dropped']:,} dropped" if rows["dropped"] else ""))
+    ]
+    for name, value in evaluation.metrics.items():
+        if not math.isnan(value):
+            pairs.append((_METRIC_TITLES[name], percent(value) if name == "accuracy" else rounded(value)))
+    estimates = evaluation.risks.values()
+    settings = (evaluation.parameters.get(name, {}).items() for name in evaluation.risks)
+    remarks = [[f"{name} {rounded(value)}" for name, value in each] for each in settings]
+    remarks[0].insert(0, "the model's own")
+    risks = Table(
+        [
+            Column("loss", list(evaluation.risks)),
+            Column("risk", [estimate.value for estimate in estimates]),
+            Column("95% interval", [interval_text(estimate.low, estimate.high) for estimate in estimates]),
+        ],
+        remarks=[", ".join(remark) for remark in remarks],
+    )
+    pieces = [facts(pairs), risks.text()]
+    if confusion := evaluation.confusion:
+        counts = [Column(label, [row[label] for row in confusion.values()]) for label in confusion]
+        pieces.append(Table([Column("actual ↓ predicted →", list(confusion)), *counts]).text())
+    return "\n\n".join(pieces)
+
+
+def risks_table(evaluation: Evaluation) -> Table:
+    """The risks, and below them the metrics, which have no interval."""
+    rows = [(name, each.value, each.low, each.high) for name, each in evaluation.risks.items()]
+    metrics = [
+        (name, value, None, None) for name, value in evaluation.metrics.items() if not math.isnan(value)
+    ]
+    return Table(list(map(Column, ("risk", "value", "low", "high"), zip(*rows, *metrics, strict=True))))

@@ -1,0 +1,44 @@
+"""Predictions as CSV, a batch at a time."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.model.prediction import Predictions
+from ermcli.report.text import csv_cell, csv_text
+
+
+def csv_pieces(predictions: Predictions) -> Iterator[str]:
+    # The last label is for position −1, a row that cannot be scored.
+    labels = np.array([*map(csv_cell, predictions.model.classes or []), ""], dtype=object)
+    header = csv_text([predictions.names])
+    for run in predictions:
+        columns = [_kept_cells(cells) for cells in run.kept]
+        columns += [] if run.classes is None else [labels[run.classes].tolist()]
+        columns += map(_number_cells, run.numbers)
+        # An empty line would be skipped by most readers, and every later prediction would slip a row.
+        lines = (
+            [cell or '""' for cell in columns[0]]
+            if len(columns) == 1
+            else map(",".join, zip(*columns, strict=True))
+        )
+        # The header waits for the first batch, so that a bad cell in a small file prints nothing.
+        yield header + "\n".join([*lines, ""])
+        header = ""
+    yield header
+
+
+def _number_cells(values: Array) -> list[str]:
+    cells = list(map(repr, values.tolist()))
+    for row in np.flatnonzero(np.isnan(values)):
+        cells[row] = ""
+    return cells
+
+
+def _kept_cells(cells: Array) -> list[str]:
+    import pandas as pd
+
+    return [
+        csv_cell(None if is_gap else str(cell)) for cell, is_gap in zip(cells, pd.isna(cells), strict=True)
+    ]

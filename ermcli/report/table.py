@@ -1,0 +1,101 @@
+"""One table, laid out for reading or written as CSV."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from click import style
+from rich.cells import cell_len
+
+from ermcli.report.text import Cell, csv_text, printable, rounded
+
+BAR_WIDTH = 10
+_EIGHTHS = " ▏▎▍▌▋▊▉"
+
+
+@dataclass(frozen=True)
+class Column:
+    title: str
+    cells: Sequence[Cell]
+    digits: int = 6
+
+
+@dataclass(frozen=True)
+class Table:
+    columns: Sequence[Column]
+    # For reading only: a bar per row, drawn to one scale, and then a remark per row.
+    bars: Sequence[float | None] = ()
+    remarks: Sequence[str] = ()
+
+    def csv(self) -> str:
+        return csv_text(zip(*([column.title, *column.cells] for column in self.columns), strict=True))
+
+    def rows(self, which: Sequence[int]) -> "Table":
+        def kept(values: Sequence) -> list:
+            return [values[row] for row in which] if values else []
+
+        columns = [replace(column, cells=kept(column.cells)) for column in self.columns]
+        return Table(columns, kept(self.bars), kept(self.remarks))
+
+    def text(self) -> str:
+        """Styled lines. Nothing is cut short, and `click.echo` drops the styles off a terminal."""
+        columns = [_laid_out(column) for column in self.columns]
+        header, *lines = ("  ".join(cells) for cells in zip(*columns, strict=True))
+        for extras in (_bars(self.bars), [faint(remark) for remark in self.remarks]):
+            if extras:
+                lines = [f"{line}  {extra}" for line, extra in zip(lines, extras, strict=True)]
+        lines = [style(header.rstrip(), bold=True), faint("─" * cell_len(header)), *lines]
+        return "\n".join(line.rstrip() for line in lines)
+
+
+def faint(text: str) -> str:
+    return style(printable(text), dim=True) if text else ""
+
+
+def facts(pairs: Sequence[tuple[str, str]]) -> str:
+    """Labelled lines, with the labels in a column."""
+    width = max(len(label) for label, _ in pairs)
+    return "\n".join(f"{style(label.ljust(width), bold=True)}  {printable(text)}" for label, text in pairs)
+
+
+def _laid_out(column: Column) -> list[str]:
+    """The title and the cells at one width: text to the left, numbers lined up on their points."""
+    title = printable(column.title)
+    if any(isinstance(cell, str) for cell in column.cells):
+        texts = [title, *(printable(str(cell or "")) for cell in column.cells)]
+        width = max(map(cell_len, texts))
+        return [text + " " * (width - cell_len(text)) for text in texts]
+    numbers = [_number(cell, column.digits) for cell in column.cells]
+    tails = [len(text.lstrip("-0123456789")) for text in numbers]
+    longest = max(tails, default=0)
+    texts = [title, *(text + " " * (longest - tail) for text, tail in zip(numbers, tails, strict=True))]
+    width = max(map(cell_len, texts))
+    return [" " * (width - cell_len(text)) + text for text in texts]
+
+
+def _number(cell: Cell, digits: int) -> str:
+    if cell is None:
+        return ""
+    return rounded(cell, digits) if isinstance(cell, float) else str(cell)
+
+
+def _bars(values: Sequence[float | None]) -> list[str]:
+    """Bars that leave a shared axis to the left for negative values and to the right for positive."""
+    drawn = [value for value in values if value]
+    if not drawn:
+        return []
+    low, high = min(0, *drawn), max(0, *drawn)
+    scale = BAR_WIDTH / max(-low, high)
+    left_room, right_room = (int(size * scale) + 1 if size else 0 for size in (-low, high))
+
+    def bar(value: float | None) -> str:
+        if value is None:
+            return " " * (left_room + 1 + right_room)
+        whole, eighths = divmod(round(abs(value) * scale * 8), 8)
+        if value < 0:
+            left = ("▐" if eighths >= 4 else "▕" if eighths else "") + "█" * whole
+            return style(left.rjust(left_room), fg="magenta") + faint("│") + " " * right_room
+        right = ("█" * whole + _EIGHTHS[eighths]).rstrip()
+        drawn = style(right, fg="cyan") if right else ""
+        return " " * left_room + faint("│") + drawn + " " * (right_room - len(right))
+
+    return [bar(value) for value in values]
