@@ -89,6 +89,8 @@ def _explained(error: Exception) -> ErmError:
 
 
 def main() -> NoReturn:
+    # Passes over the rows use the cores themselves, and idle BLAS threads spin while the imports run.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     if "_ERM_COMPLETE" in os.environ:
         erm.main(prog_name="erm")
 

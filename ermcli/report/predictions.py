@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 import numpy as np
+import orjson
 
 from ermcli.arrays import Array
 from ermcli.model.prediction import Predictions
@@ -14,7 +15,7 @@ def csv_pieces(predictions: Predictions) -> Iterator[str]:
     labels = np.array([*map(csv_cell, predictions.model.classes or []), ""], dtype=object)
     header = csv_text([predictions.names])
     for run in predictions:
-        columns = [_kept_cells(cells) for cells in run.kept]
+        columns = [list(map(csv_cell, cells.tolist())) for cells in run.kept]
         columns += [] if run.classes is None else [labels[run.classes].tolist()]
         columns += map(_number_cells, run.numbers)
         # An empty line would be skipped by most readers, and every later prediction would slip a row.
@@ -30,15 +31,6 @@ def csv_pieces(predictions: Predictions) -> Iterator[str]:
 
 
 def _number_cells(values: Array) -> list[str]:
-    cells = list(map(repr, values.tolist()))
-    for row in np.flatnonzero(np.isnan(values)):
-        cells[row] = ""
-    return cells
-
-
-def _kept_cells(cells: Array) -> list[str]:
-    import pandas as pd
-
-    return [
-        csv_cell(None if is_gap else str(cell)) for cell, is_gap in zip(cells, pd.isna(cells), strict=True)
-    ]
+    """The shortest digits that read back exactly, as `repr` gives, in a fraction of its time."""
+    text = orjson.dumps(np.ascontiguousarray(values), option=orjson.OPT_SERIALIZE_NUMPY).decode()
+    return text[1:-1].replace("null", "").split(",") if len(values) else []
