@@ -1,6 +1,7 @@
 """A command is a function, its docstring, and the groups of options that it takes."""
 
 import inspect
+import warnings
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -32,22 +33,19 @@ def flag(*names: str, help: str, value: bool = True) -> click.Option:
 
 
 def _remember_debug(context: click.Context, _: click.Parameter, debug: bool) -> None:
-    context.ensure_object(dict)["debug"] = debug
+    if debug:
+        context.ensure_object(dict)["debug"] = True
+        warnings.simplefilter("default", RuntimeWarning)
 
 
-GENERAL = OptionGroup(
-    "General",
-    lambda: [
-        flag("-q", "--quiet", help="Show no progress."),
-        option(
-            "--debug",
-            is_flag=True,
-            expose_value=False,
-            callback=_remember_debug,
-            help="Show a traceback with any error.",
-        ),
-    ],
+DEBUG = option(
+    "--debug",
+    is_flag=True,
+    expose_value=False,
+    callback=_remember_debug,
+    help="Show a traceback with any error.",
 )
+GENERAL = OptionGroup("General", lambda: [flag("-q", "--quiet", help="Show no progress."), DEBUG])
 
 
 class Command(click.Command):

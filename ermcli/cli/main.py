@@ -6,14 +6,16 @@ import os
 import signal
 import sys
 import traceback
+import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
+from pathlib import Path
 from typing import Any, NoReturn
 
 import click
 
-from ermcli.cli.command import write_as_typed
+from ermcli.cli.command import DEBUG, write_as_typed
 from ermcli.cli.terminal import complain
 from ermcli.errors import DataError, ErmError, UsageError, suggestion
 
@@ -39,7 +41,11 @@ class Program(click.Group):
         write_as_typed(formatter, self.help)
 
 
-@click.group(cls=Program, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.group(
+    cls=Program,
+    params=[DEBUG],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+)
 @click.version_option(package_name="ermcli", prog_name="erm", message="%(prog)s %(version)s")
 def erm() -> None:
     """Fit linear models: any loss, any penalty, proven optimal.
@@ -103,13 +109,22 @@ def main() -> NoReturn:
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) == signal.SIG_DFL:
             signal.signal(number, terminate)
-    # With PYTHONUNBUFFERED, Python's own stream silently drops what a short write leaves over.
-    sys.stdout = open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
+    # An overflow on the way is no news to a user: the certificate judges the result.
+    warnings.simplefilter("ignore", RuntimeWarning)
+    _prepare_streams()
     try:
         code = run(sys.argv[1:])
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else 1
     _leave(code)
+
+
+def _prepare_streams() -> None:
+    for name, mode in (("stdin", "r"), ("stdout", "w"), ("stderr", "w")):
+        if getattr(sys, name) is None:  # closed by whoever started us
+            setattr(sys, name, Path(os.devnull).open(mode))  # noqa: SIM115
+    # With PYTHONUNBUFFERED, Python's own stream silently drops what a short write leaves over.
+    sys.stdout = open(1, "w", encoding=sys.stdout.encoding, errors="backslashreplace", closefd=False)  # noqa: SIM115
 
 
 def _leave(code: int) -> NoReturn:

@@ -5,7 +5,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TextIO
 
 import click
 
@@ -53,9 +53,9 @@ class Output:
         resolved = [file.resolve() for file in files]
         files_read = _files_read(inputs)
         for file in files:
-            if resolved.count(file.resolve()) > 1:
-                raise UsageError(f"{file} is named for two outputs. Give each its own path.")
-            if file.exists() and any(os.path.samestat(file.stat(), read) for read in files_read):
+            if resolved.count(file.resolve()) > 1 or _is_among(file, _behind(sys.stdout, sys.stderr)):
+                raise UsageError(f"{file} would take two outputs. Give each its own path.")
+            if _is_among(file, files_read):
                 raise UsageError(f"{file} is an input, so it cannot also be an output. Choose another path.")
 
     def save(self, **contents: Content) -> None:
@@ -100,13 +100,25 @@ def _check_writable(path: str) -> None:
         raise UsageError(f"Cannot write {path}: permission denied. Choose another path.")
 
 
+def _is_among(file: Path, files: Sequence[os.stat_result]) -> bool:
+    return file.exists() and any(os.path.samestat(file.stat(), other) for other in files)
+
+
+def _behind(*streams: TextIO) -> list[os.stat_result]:
+    """The files that these streams are redirected to or from."""
+    found = []
+    for stream in streams:
+        with suppress(OSError):  # a stream in memory has none
+            found.append(os.fstat(stream.fileno()))
+    return found
+
+
 def _files_read(inputs: Sequence[str | None]) -> list[os.stat_result]:
     """Also refuses an input that does not exist, so that a misspelt --test costs no fit."""
     found = []
     for name in inputs:
         if name == "-":
-            with suppress(OSError):  # a stream with no file behind it
-                found.append(os.fstat(sys.stdin.fileno()))
+            found += _behind(sys.stdin)
         elif name is not None:
             from ermcli.data.sources.opening import expand_paths
 

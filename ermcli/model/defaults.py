@@ -6,6 +6,8 @@ from ermcli.arrays import Array
 from ermcli.data.block import Block
 from ermcli.data.encoding import Encoding
 from ermcli.data.parts import MemoryParts, Parts
+from ermcli.data.wording import quoted
+from ermcli.errors import DataError
 from ermcli.objective.loss import Loss
 from ermcli.objective.penalties import L2, NoPenalty
 from ermcli.objective.penalty import Penalty
@@ -15,6 +17,7 @@ from ermcli.solve.problem import Problem, Settings
 
 SAMPLE_CELLS = 1_500_000
 LEAST_SAMPLE_ROWS = 5_000
+MOST_SAMPLE_CELLS = 5_000_000  # fixed, so that a cap on memory never changes the model
 WIDEST_UNPENALISED_PILOT = 1_000
 # Rows this many spreads off are left out of the next pilot fit, so that they cannot drag it along.
 OUTLIER_SPREADS = 6
@@ -32,25 +35,32 @@ def default_lambda(rows: Parts[Block], encoding: Encoding, loss: Loss, penalty: 
         return 1 / row_count(encoding)
     sigma = target_deviation(rows)
     # The mean of both directions treats a quantile and its mirror image alike.
-    cost = float(loss.value(np.array([sigma, -sigma]), np.zeros(2)).mean()) or sigma
-    return cost / (row_count(encoding) * penalty.value(np.array([sigma])))
+    with np.errstate(all="ignore"):
+        cost = loss.value(np.array([sigma, -sigma]), np.zeros(2)).mean() or sigma
+        lam = np.divide(cost, row_count(encoding) * penalty.value(np.array([sigma])))
+    if not 0 < lam < np.inf:
+        target = quoted(encoding.target)
+        raise DataError(f"The target {target} varies by {sigma:.3g}, which is beyond squaring. Rescale it.")
+    return float(lam)
 
 
 def target_deviation(rows: Parts[Block]) -> float:
     """The weighted standard deviation, divided by n; 1 for a target that never varies."""
 
     def sums(block: Block) -> tuple:
-        return block.mass, block.weighted(block.target).sum()
+        weighted = block.weighted(block.target)
+        return block.mass, weighted.sum(), np.abs(weighted).sum()
 
-    mass, total = rows.total(sums)
-    mean = total / mass
-    deviation = np.sqrt(rows.total(lambda block: block.weighted((block.target - mean) ** 2).sum()) / mass)
-    return float(deviation) if deviation > 1e-15 * abs(mean) else 1.0
+    mass, total, size = rows.total(sums)
+    mean, unit = total / mass, size / mass or 1.0
+    squares = rows.total(lambda block: block.weighted(((block.target - mean) / unit) ** 2).sum())
+    return float(unit * np.sqrt(squares / mass)) if squares / mass > 1e-30 else 1.0
 
 
 def sample_rows(rows: Parts[Block], encoding: Encoding, seed: int) -> Block:
     """All the rows of a small table, else a seeded sample that does not depend on how they are cut up."""
     wanted = max(SAMPLE_CELLS // len(encoding.features), LEAST_SAMPLE_ROWS)
+    wanted = min(wanted, max(MOST_SAMPLE_CELLS // max(len(encoding.numeric), 1), 100))
     count, end = rows.total(
         lambda block: (len(block), int(block.ids[-1]) + 1 if len(block) else 0),
         lambda left, right: (left[0] + right[0], max(left[1], right[1])),
@@ -86,7 +96,8 @@ def pilot_spread(rows: Parts[Block], encoding: Encoding, seed: int) -> float:
         before, spread = spread, min(spread, robust_spread(residuals, sample))
         near = _deviations(residuals, sample) <= OUTLIER_SPREADS * spread
         # Dropping rows that are only a little way off would hardly move the fit.
-        if spread > 0.9 * before or np.mean(residuals[near] ** 2) > 0.5 * np.mean(residuals**2):
+        squares = sample.weighted(residuals**2)
+        if spread > 0.9 * before or squares[near].sum() >= 0.5 * squares.sum():
             break
         kept = sample.rows(np.flatnonzero(near))
     return spread

@@ -109,7 +109,7 @@ class Options:
         settings = self.settings
         for flag, value, is_valid, requirement in (
             ("--lambda", self.lam, lambda lam: 0 <= lam < math.inf, "0 or more"),
-            ("--C", self.C, lambda c: 0 < c < math.inf, "above 0"),
+            ("--C", self.C, lambda c: 1e-300 < c < 1e300, "above 0 and finite"),
             ("--tol", settings.tol, lambda tol: 0 < tol < 1, "between 0 and 1"),
             ("--time-limit", settings.time_limit, lambda seconds: seconds > 0, "above 0"),
             ("--seed", settings.seed, lambda seed: seed >= 0, "0 or more"),

@@ -11,6 +11,7 @@ from ermcli.data.encode import encode
 from ermcli.data.options import Names
 from ermcli.data.survey import Survey
 from ermcli.data.wording import named
+from ermcli.errors import UsageError
 from ermcli.model.defaults import default_lambda, pilot_spread
 from ermcli.model.model import Model
 from ermcli.model.objective import Objective, against_the_rest, weighted_by_class
@@ -141,6 +142,8 @@ class Trainer:
         patterns = []
         for text in _listed(names):
             whole = text in self.encoding.names or text in self.encoding.features
+            if not text.strip(", "):
+                raise UsageError("--nonneg, --nonpos and --group need at least one column's name.")
             patterns += [text] if whole else [piece.strip() for piece in text.split(",") if piece.strip()]
         return patterns
 

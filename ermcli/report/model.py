@@ -32,7 +32,7 @@ def weights_table(model: Record) -> Table:
         with np.errstate(over="ignore"):
             for title, column in by_title:
                 heading = f"{ratio} {title}" if model.scores_each_class else ratio
-                columns.append(Column(heading, np.exp(column).tolist(), digits=4))
+                columns.append(Column(heading, np.exp(column).tolist()))
     return Table(columns, bars=[] if model.scores_each_class else [None, *values[1:].tolist()])
 
 

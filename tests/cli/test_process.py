@@ -81,6 +81,13 @@ def test_redirected_input_is_never_overwritten(tmp_path):
     assert b"is an input" in process.stderr
 
 
+def test_a_file_that_standard_output_appends_to_is_never_replaced(tmp_path):
+    with (tmp_path / "square.csv").open("a") as log:
+        process = subprocess.run([*ERM, "fit", tmp_path / "line.csv", "-o", log.name], stdout=log)
+    assert process.returncode == 2
+    assert (tmp_path / "square.csv").read_text().startswith("a,b,y")
+
+
 def test_the_pipeline_example(tmp_path):
     out = subprocess.check_output([ROOT / "examples/pipeline.sh"], cwd=tmp_path, env=ENVIRONMENT, text=True)
     probabilities = [float(line.split(",")[1]) for line in out.splitlines()]
@@ -96,6 +103,7 @@ def test_the_batch_job_example(tmp_path):
     assert len((tmp_path / "run/predictions.csv").read_text().splitlines()) == 1001
 
 
+@pytest.mark.filterwarnings("ignore:Filled gaps")
 def test_the_python_page_runs(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     (tmp_path / "data").symlink_to(ROOT / "data")

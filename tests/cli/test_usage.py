@@ -37,6 +37,8 @@ import pytest
         ("fit line.csv --reg l2 --baseline x=1", "--baseline"),
         ("fit line.csv --constraint 'len(\"ab\") <= x'", "constraint"),
         ("fit line.csv --solver nope", "CLARABEL"),
+        ("fit line.csv --nonneg ''", "at least one"),
+        ("fit line.csv --reg l2 --C 1e-320", "--C"),
         ("fit line.csv --tol 0", "--tol"),
         ("fit line.csv --holdout 20", "0.2"),
         ("fit line.csv --holdout 0.2 --test line.csv", "only one"),

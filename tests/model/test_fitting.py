@@ -13,7 +13,7 @@ import ermcli
 from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.data.parts import MemoryParts
-from ermcli.errors import UsageError
+from ermcli.errors import DataError, UsageError
 from ermcli.model import defaults
 from ermcli.objective.registry import LOSSES
 
@@ -147,6 +147,12 @@ def test_the_sample_does_not_depend_on_the_blocks(diabetes, monkeypatch):
     one, many = (defaults.sample_rows(MemoryParts(blocks), encoding, seed=1) for blocks in ([whole], cuts))
     assert one.ids.tolist() == many.ids.tolist()
     assert len(one) == pytest.approx(defaults.LEAST_SAMPLE_ROWS, rel=0.05)
+
+
+@pytest.mark.parametrize("unit", [1e200, 1e-200])
+def test_a_target_that_cannot_be_squared_is_refused(diabetes, unit):
+    with pytest.raises(DataError, match="Rescale"):
+        ermcli.fit(diabetes.assign(progression=diabetes["progression"] * unit), loss="absolute", reg="l2")
 
 
 def test_a_misspelt_keyword_gets_a_suggestion(diabetes):
