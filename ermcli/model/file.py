@@ -66,6 +66,7 @@ def to_document(model: Record) -> dict[str, Any]:
         "binding": model.binding,
         "na": model.na,
         **model.extras,
+        "deviations": model.deviations.tolist(),
         "encoding": model.encoding.to_dict(),
     }
 
@@ -139,6 +140,9 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
     else:
         bias = np.array(float(_take(rest, "intercept", _is_number)))
         weights = _vector(rest.pop("weights", None), encoding.names, "weights")
+    deviations = _take(
+        rest, "deviations", lambda value: _list(_is_number)(value) and len(value) == len(weights)
+    )
     risks = _take(rest, "risks", _mapping(_is_number_or_null, "empirical", "penalty", "objective"))
     proof = _take(rest, "certificate", _mapping(lambda _: True))
     gap, bound = (_take(proof, key, _is_number_or_null) for key in ("gap", "lower_bound"))
@@ -148,6 +152,7 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         "encoding": encoding,
         "coefficients": weights,
         "bias": bias,
+        "deviations": np.array(deviations, dtype=float),
         "risks": {name: math.inf if value is None else float(value) for name, value in risks.items()},
         "certificate": Certificate(status, math.inf if gap is None else gap, solver, bound),
         "rows": _take(rest, "rows", _mapping(lambda value: type(value) is int, "used", "dropped")),

@@ -18,6 +18,7 @@ class Record:
     encoding: Encoding
     coefficients: Array  # in the order of `encoding.names`; a column per class with three or more
     bias: Array  # a scalar array, or one per class
+    deviations: Array  # each column's standard deviation in training, in the order of the coefficients
     risks: dict[str, float]
     certificate: Certificate
     rows: dict[str, int]
@@ -50,6 +51,11 @@ class Record:
         if not self.scores_each_class:
             return dict(zip(self.names, values, strict=True))
         return self._by_class([dict(zip(self.names, column, strict=True)) for column in values])
+
+    @property
+    def effects(self) -> Array:
+        """Weight × standard deviation, in the order of `names`: comparable whatever the columns' units."""
+        return (self.coefficients.T * self.deviations).T[self.encoding.order]
 
     @property
     def intercept(self) -> Any:

@@ -94,6 +94,7 @@ class Trainer:
             # Adding zero turns −0.0 into 0.0.
             coefficients=weights + 0.0,
             bias=np.asarray(intercept + 0.0),
+            deviations=self.solvers[0].data.scaling.deviation,
             risks={
                 "empirical": risk,
                 "penalty": penalty,

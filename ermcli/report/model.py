@@ -1,6 +1,7 @@
 """A model's tables: its objective, weights, risks and certificate."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 
@@ -33,7 +34,7 @@ def weights_table(model: Record) -> Table:
             for title, column in by_title:
                 heading = f"{ratio} {title}" if model.scores_each_class else ratio
                 columns.append(Column(heading, np.exp(column).tolist()))
-    return Table(columns, bars=[] if model.scores_each_class else [None, *values[1:].tolist()])
+    return Table(columns)
 
 
 def risks_table(model: Record) -> Table:
@@ -108,27 +109,25 @@ def _constraints(model: Record) -> list[str]:
 
 
 def _weights_text(model: Record, brief: bool) -> str:
-    table = weights_table(model)
-    if model.scores_each_class and len(model.bias) > 3:
-        table = Table(
-            table.columns[: len(model.bias) + 1]
-        )  # the ratios would double a table that is already wide
-    sizes = np.abs(model.coefficients[model.encoding.order]).reshape(len(model.names), -1).max(axis=1)
-    shown = np.arange(len(sizes))
-    if brief and len(sizes) > WEIGHTS_ON_SCREEN:
-        largest = np.sort(np.argsort(-sizes, kind="stable")[:WEIGHTS_ON_SCREEN])
-        shown = largest[sizes[largest] > 0]
+    table, count = weights_table(model), len(model.names)
+    if not model.scores_each_class:
+        table = replace(table, bars=[None, *model.effects.tolist()], bars_title="weight × SD")
+    elif len(model.bias) > 3:
+        # The ratios would double a table that is already wide.
+        table = Table(table.columns[: len(model.bias) + 1])
+    in_use = np.flatnonzero(model.coefficients[model.encoding.order].reshape(count, -1).any(axis=1))
+    zeros = count - len(in_use)
+    footer = f"{zeros:,} of {counted(count, 'weight')} at exactly 0." if zeros else ""
+    if brief and count > WEIGHTS_ON_SCREEN:
+        sizes = np.abs(model.effects).reshape(count, -1).max(axis=1)[in_use]
+        shown = np.sort(in_use[np.argsort(-sizes, kind="stable")[:WEIGHTS_ON_SCREEN]])
+        kinds = {"of smaller effect": len(in_use) - len(shown), "at exactly 0": zeros}
+        hidden = " and ".join(f"{number:,} {kind}" for kind, number in kinds.items() if number)
+        footer = f"… and {hidden}. A pipe or --format csv shows them all."
+    else:
+        shown = np.arange(count)
     text = table.rows([*([0] if model.objective.intercept else []), *(shown + 1).tolist()]).text()
-    zeros = int(np.count_nonzero(sizes == 0))
-    if len(shown) < len(sizes):
-        smaller = len(sizes) - len(shown) - zeros
-        hidden = [
-            f"{count:,} {kind}" for count, kind in ((smaller, "smaller"), (zeros, "at exactly 0")) if count
-        ]
-        return f"{text}\n" + faint(f"… and {' and '.join(hidden)}. A pipe or --format csv shows them all.")
-    return (
-        f"{text}\n" + faint(f"{zeros:,} of {counted(len(sizes), 'weight')} at exactly 0.") if zeros else text
-    )
+    return f"{text}\n{faint(footer)}" if footer else text
 
 
 def _risks_for_reading(model: Record) -> Table:

@@ -24,6 +24,7 @@ class Table:
     columns: Sequence[Column]
     # For reading only: a bar per row, drawn to one scale, and then a remark per row.
     bars: Sequence[float | None] = ()
+    bars_title: str = ""
     remarks: Sequence[str] = ()
 
     def csv(self) -> str:
@@ -34,13 +35,15 @@ class Table:
             return [values[row] for row in which] if values else []
 
         columns = [replace(column, cells=kept(column.cells)) for column in self.columns]
-        return Table(columns, kept(self.bars), kept(self.remarks))
+        return Table(columns, kept(self.bars), self.bars_title, kept(self.remarks))
 
     def text(self) -> str:
         """Styled lines. Nothing is cut short, and `click.echo` drops the styles off a terminal."""
         columns = [_laid_out(column) for column in self.columns]
         header, *lines = ("  ".join(cells) for cells in zip(*columns, strict=True))
-        for extras in (_bars(self.bars), [faint(remark) for remark in self.remarks]):
+        bars = _bars(self.bars)
+        header += f"  {self.bars_title}" if bars and self.bars_title else ""
+        for extras in (bars, [faint(remark) for remark in self.remarks]):
             if extras:
                 lines = [f"{line}  {extra}" for line, extra in zip(lines, extras, strict=True)]
         lines = [style(header.rstrip(), bold=True), faint("─" * cell_len(header)), *lines]

@@ -42,6 +42,7 @@ def test_standardised_ridge_is_reported_in_the_files_units(diabetes):
     oracle = Ridge(alpha=len(target) * 0.1).fit(features / deviations, target)
     model = ermcli.fit(diabetes, model="ridge", lam=0.1, standardize=True)
     assert_allclose(values(model), oracle.coef_ / deviations, rtol=1e-9)
+    assert_allclose(model.effects, oracle.coef_, rtol=1e-9)
     assert_allclose(model.predict(features), oracle.predict(features / deviations), rtol=1e-10)
 
 
