@@ -12,7 +12,7 @@ class Kind(IntEnum):
     EMPTY = 0
     MARK = 1  # NA and the like: a gap among numbers, a level among words
     NUMBER = 2
-    DRESSED = 3  # a number with thousands marks, a currency sign, or the other decimal mark
+    DRESSED = 3  # a number with thousands marks, a currency sign, quotes, or the other decimal mark
     DATE = 4
     WORD = 5
 
@@ -26,6 +26,7 @@ _DRESSED = (
     rf"\(?[-+−]?(?:{_CURRENCY}\s?)?[-+−]?"
     rf"(?:\d{{1,3}}(?:(?:,\d\d)*,\d{{3}}|(?:[.,{_SPACERS}]\d{{3}})+)(?:[.,]\d+)?|\d*[.,]?\d+(?:e[-+]?\d+)?)"
     rf"(?:\s?(?:{_CURRENCY}|%))?[-)]?"
+    r"""|(?:'|=")-?\d*\.?\d+['"]?"""
 )
 _MONTH = r"(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]{0,6}\.?"
 _TIME = r"\d\d?:\d\d(?::\d\d(?:[.,]\d+)?)?(?:\s?[ap]m)?(?:\s?(?:z|utc|gmt|[-+]\d\d:?(?:\d\d)?))?"

@@ -70,7 +70,9 @@ def column_notes(
             advice = "; --categorical brings a column back" if reason in ("date", "identifier") else ""
             notes.append(f"Left out {names} {_LEFT_OUT[reason]}{advice}.")
     forced = roles.categorical | table.categorical
-    pairs = zip(selection.categorical, tally.levels, strict=True)
+    pairs = list(zip(selection.categorical, tally.levels, strict=True))
+    if selection.target_is_text:
+        pairs.append((roles.target, tally.classes))
     mixed = [position for position, levels in pairs if position not in forced and levels.are_mostly_numbers()]
     if mixed:
         notes.append(

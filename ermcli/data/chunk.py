@@ -58,7 +58,7 @@ class Chunk:
     """
 
     origin: str  # such as "a.csv, line"
-    lines: Array  # each row's number in its origin
+    lines: Array | range  # each row's number in its origin
     numbers: Array  # rows × columns of float64; NaN is a gap
     number_columns: Array
     sums: Array  # of each column of `numbers`: finite only if the column has no gap and no infinity

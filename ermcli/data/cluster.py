@@ -3,6 +3,7 @@
 import pickle
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial, reduce
 from itertools import chain
 from typing import Any
@@ -20,8 +21,20 @@ PATIENCE_SECONDS = 5
 BUNDLE_BYTES = 500_000_000
 
 
+@dataclass(frozen=True)
+class Bundle:
+    """The parts that one task works through."""
+
+    parts: list
+    size: int
+
+    def __sizeof__(self) -> int:
+        # Dask moves data that looks small to whichever worker is idle.
+        return self.size
+
+
 class DaskParts(Parts[Part]):
-    """Each future is a list of parts. Dask keeps how it was made, and remakes it if its worker dies."""
+    """Each future is a Bundle. Dask keeps how it was made, and remakes it if its worker dies."""
 
     def __init__(self, client: Any, bundles: list[Any], room: int) -> None:
         self.client, self.bundles, self.room = client, bundles, room
@@ -30,13 +43,12 @@ class DaskParts(Parts[Part]):
         return chain.from_iterable(_gather(self.client, self._submit(partial(_each, function))))
 
     def view(self, function: Callable[[Part], Result]) -> "DaskParts[Result]":
-        return DaskParts(self.client, self._submit(partial(_each, function)), self.room)
+        return DaskParts(self.client, self._submit(partial(_viewed, function)), self.room)
 
     def total(self, function: Callable[[Part], Any], merge: Callable[[Any, Any], Any] = add) -> Any:
-        totals = _gather(self.client, self._submit(partial(_merged, function, merge)))
-        return reduce(merge, chain.from_iterable(totals))
+        return reduce(merge, _gather(self.client, self._submit(partial(_merged, function, merge))))
 
-    def _submit(self, task: Callable[[list], list]) -> list[Any]:
+    def _submit(self, task: Callable[[Bundle], Any]) -> list[Any]:
         import cloudpickle
 
         # Pickled now, once: the function may close over values that its caller goes on to change.
@@ -124,21 +136,26 @@ def _gather(client: Any, futures: list[Any]) -> list[Any]:
         ) from error
 
 
-def _run(task: bytes, parts: list) -> list:
-    return pickle.loads(task)(parts)
+def _run(task: bytes, bundle: Bundle) -> Any:
+    return pickle.loads(task)(bundle)
 
 
-def _each(function: Callable, parts: list) -> list:
-    return [function(part) for part in parts]
+def _each(function: Callable, bundle: Bundle) -> list:
+    return [function(part) for part in bundle.parts]
 
 
-def _merged(function: Callable, merge: Callable, parts: list) -> list:
-    return [reduce(merge, map(function, parts))] if parts else []
+def _viewed(function: Callable, bundle: Bundle) -> Bundle:
+    return Bundle(_each(function, bundle), bundle.size)
+
+
+def _merged(function: Callable, merge: Callable, bundle: Bundle) -> Any:
+    return reduce(merge, map(function, bundle.parts))
 
 
 def _spans(source: Source, count: int) -> list[Span]:
     return source.spans(count)
 
 
-def _read(jobs: list[tuple[Source, Span]], layout: Layout) -> list[Chunk]:
-    return [source.parse(piece, layout) for source, span in jobs for piece in source.pieces(span)]
+def _read(jobs: list[tuple[Source, Span]], layout: Layout) -> Bundle:
+    chunks = [source.parse(piece, layout) for source, span in jobs for piece in source.pieces(span)]
+    return Bundle(chunks, sum(chunk.nbytes for chunk in chunks))

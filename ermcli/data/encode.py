@@ -155,7 +155,7 @@ class Encoder:
         start = 0
         for index, (text, lookup, size) in enumerate(zip(rows.texts, self.lookups, self.sizes, strict=True)):
             levels = lookup.positions(text)
-            if len(unseen := np.flatnonzero(levels == UNSEEN)):
+            if len(unseen := _unseen_rows(text, levels)):
                 position = self.selection.categorical[index]
                 name, level = self.selection.names[position], text.values[text.codes[unseen[0]]]
                 if self.strict:
@@ -164,7 +164,9 @@ class Encoder:
                         f"{place}: {quoted(level)} was not seen in training, and --strict is set."
                     )
                 findings.unseen[name], findings.examples[name] = len(unseen), level
-            columns[:, index] = np.where((levels == UNSEEN) | (levels == size), -1, levels + start)
+            columns[:, index] = np.where((levels == UNSEEN) | (levels == size), -1, levels + start)[
+                text.codes
+            ]
             start += size
         return columns
 
@@ -173,11 +175,11 @@ class Encoder:
             return rows.target
         text = rows.target if isinstance(rows.target, Text) else Text.of_numbers(rows.target)
         positions = self.class_lookup.positions(text)
-        if len(unseen := np.flatnonzero(positions == UNSEEN)):
+        if len(unseen := _unseen_rows(text, positions)):
             place = self._place(chunk, rows, unseen[0], self.selection.target or 0)
             label = quoted(text.values[text.codes[unseen[0]]])
             raise DataError(f"{place}: {label} is not one of the model's classes, {named(self.classes)}.")
-        return 2.0 * positions - 1.0 if len(self.classes) == 2 else positions.astype(float)
+        return (2.0 * positions - 1.0 if len(self.classes) == 2 else positions.astype(float))[text.codes]
 
     def _place(self, chunk: Chunk, rows: Rows, row: int, position: int) -> str:
         line = chunk.where(np.arange(len(chunk))[rows.kept][row])
@@ -218,6 +220,11 @@ def _bind(header: Header, encoding: Encoding, strict: bool, with_target: bool) -
     return Selection(
         header.names, dense_at, categorical, sparse_at, missing, target, is_text, weight, offset, exposure
     )
+
+
+def _unseen_rows(text: Text, levels: Array) -> Array:
+    is_unseen = levels == UNSEEN
+    return np.flatnonzero(is_unseen[text.codes] if is_unseen.any() else is_unseen)
 
 
 def _level_phrase(level: str) -> str:

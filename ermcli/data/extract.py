@@ -150,8 +150,8 @@ class _Cells:
         other = " For a column of categories, use --categorical." if as_category else ""
         if kind != Kind.DRESSED:
             return f"{quoted(cell)} is not a number. Correct it, or use --na if it marks a gap.{other}"
-        if cell[-1] in "%)-" or cell[0] == "(":
-            cause = "a percent sign" if "%" in cell else "brackets or a trailing sign"
+        if cell[-1] in "%)-" or cell[0] in "('=":
+            cause = "a percent sign" if "%" in cell else "brackets, quotes or a trailing sign"
             return f"{quoted(cell)} is a number with {cause}. Save the column as plain numbers.{other}"
         return (
             f"{quoted(cell)} has thousands marks, a currency sign or another decimal mark. "

@@ -75,8 +75,8 @@ class Lookup:
         return UNSEEN if index is None else index
 
     def positions(self, text: Text) -> Array:
-        """Each row's level, or UNSEEN."""
-        return np.array([self.find(value) for value in text.values], dtype=np.int32)[text.codes]
+        """The level of each of the column's values, or UNSEEN."""
+        return np.array([self.find(value) for value in text.values], dtype=np.int32)
 
 
 def _number(cell: str) -> float:

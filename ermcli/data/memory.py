@@ -36,7 +36,7 @@ class Budget:
 
     @property
     def piece_bytes(self) -> int:
-        return min(64 * MEGABYTE, self.free // (PARSE_OVERHEAD * (self.threads + 1)))
+        return min(128 * MEGABYTE, self.free // (PARSE_OVERHEAD * (self.threads + 1)))
 
     @property
     def resident(self) -> int:

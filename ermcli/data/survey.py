@@ -77,7 +77,7 @@ class Survey:
             target_reason=self.roles.target_reason,
             classes=labels,
             class_masses=None if labels is None else self._class_masses(labels),
-            label_type=self.table.label_types.get(self.roles.target, self._label_type()),
+            label_type=self._label_type,
             features=at(in_use) if categories or sparse else numeric,
             numeric=numeric,
             categories=categories,
@@ -113,10 +113,13 @@ class Survey:
 
     @property
     def _exact_classes(self) -> bool:
-        return self.options.exact_levels and self.selection.target_is_text
+        return self.options.exact_levels and self._label_type == "text"
 
+    @property
     def _label_type(self) -> str:
-        return "text" if self.selection.target_is_text else "number"
+        return self.table.label_types.get(
+            self.roles.target, "text" if self.selection.target_is_text else "number"
+        )
 
     def _class_labels(self) -> list[str]:
         target = f"The target {quoted(self.target)} ({self.roles.target_reason})"

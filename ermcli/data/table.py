@@ -30,7 +30,7 @@ class Table:
     census: Census  # of the whole table
     sparse_columns: Array
     categorical: frozenset[int] = frozenset()  # by the type that a frame or Parquet file gives them
-    label_types: dict[int, str] = field(default_factory=dict)  # "number" or "boolean", from the same
+    label_types: dict[int, str] = field(default_factory=dict)  # what such typed columns held
     positional: bool = False  # the file has no header, so its names are made up
     notes: tuple[str, ...] = ()
 

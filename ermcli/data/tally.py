@@ -60,7 +60,7 @@ def take_tally(chunk: Chunk, selection: Selection, most_levels: list[int]) -> Ta
 
 
 def _sums(rows: Rows) -> tuple[Array, Array, Array]:
-    weight = np.ones(rows.count) if rows.weight is None else rows.weight
+    weight = np.broadcast_to(1.0, rows.count) if rows.weight is None else rows.weight
     sums = rows.sums.copy() if rows.weight is None else np.einsum("i,ij->j", weight, rows.numbers)
     if rows.sparse is not None:
         sums = np.concatenate([sums, rows.sparse.T @ weight])

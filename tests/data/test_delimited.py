@@ -109,6 +109,7 @@ def test_error_names_the_flag_that_mends_it(write, variant):
         ('x,t,y\n1,a,1\n2,"b,3\n3,c,2\n', "line 3.*quote"),
         ('x,t,y\n1,"a,1\n2,b,3\n3,"c,2\n4,d,1\n', "line 2.*quote"),
         ("t,x,y\na,1,1\nb,2,3\na,3,2\nTotal,6,6\n", "line 5.*totals"),
+        ("x,y\n'1',1\n'2',3\n'3',2\n", "line 2.*quotes"),
         ("x,y\n", "no rows"),
         ("", "empty"),
         ("y\n1\n2\n3\n", "no column to predict"),

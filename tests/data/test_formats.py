@@ -46,6 +46,12 @@ def test_frame_types():
     pd.testing.assert_frame_equal(frame, before)
 
 
+@pytest.mark.parametrize("labels", [["0", "1"], [0, 1], [0.5, 2.0], [False, True], ["no", "yes"]])
+def test_labels_keep_their_python_type(labels):
+    found = load(pd.DataFrame({"x": [1, 2], "y": labels})).encoding.labels.tolist()
+    assert [(type(label), label) for label in found] == [(type(label), label) for label in labels]
+
+
 def test_sparse_input_stays_sparse():
     matrix = sparse.random_array((40, 30), density=0.1, rng=0, format="csr")
     target = np.arange(40) % 2

@@ -150,7 +150,7 @@ def test_a_killed_workers_parts_are_rebuilt(write, small_pieces):
 
 @pytest.mark.parametrize("loss", [name for name in LOSSES if name != "zero-one"])
 def test_fits_agree_in_memory_on_disk_and_on_dask(write, on_disk, monkeypatch, address, loss):
-    monkeypatch.setattr(Budget, "piece_bytes", 3_000)
+    monkeypatch.setattr(Budget, "piece_bytes", 6_000)
     target = {"multinomial": "city"}.get(loss, "churn" if loss in MARGIN_LOSSES else "spend")
     path, options = write(TEXT), {"target": target, "loss": loss, "reg": "l2", "lam": 0.01}
     expected = ermcli.fit(FRAME, **options).risks["objective"]

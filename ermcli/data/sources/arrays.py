@@ -66,7 +66,7 @@ class SparseSource(TypedSource):
             raise UsageError("Columns of a sparse matrix cannot be kept.")
         only_target = Layout(layout.header, [None], layout.text & {0}, frozenset({0}))
         rows = piece.content
-        lines = np.arange(piece.line, rows.stop + 1)
+        lines = range(piece.line, rows.stop + 1)
         chunk = Columns(self.labels, self, only_target, Notation()).chunk(
             rows, "the matrix, row", lines, piece.line
         )

@@ -56,7 +56,7 @@ class Source(ABC):
         raise NotImplementedError
 
     def label_type(self, name: str) -> str | None:
-        """What a typed column held, if it is read as text to be the target: a number or a boolean."""
+        """What a typed column held, if it is read as text to be the target: one of LABEL_TYPES."""
         return None
 
     def may_be_classes(self, name: str) -> bool:

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator, Sequence
-from typing import IO
+from typing import IO, Any
 
 import numpy as np
 import pandas as pd
@@ -103,7 +103,9 @@ class DelimitedSource(LineSource):
                 end = np.flatnonzero(is_row).max(initial=0) if piece.is_last else len(blank)
                 is_row[:end] = blank[:end] != _NO_CELLS
             rows, lines = np.flatnonzero(is_row) + 1, lines[is_row]
-        columns = Columns(frame.iloc[:, :width], self, layout, self.notation)
+        columns = Columns(
+            frame if frame.shape[1] == width else frame.iloc[:, :width], self, layout, self.notation
+        )
         return columns.chunk(rows, f"{self.name}, {self.unit}", lines, piece.line)
 
     def _read(self, data: bytes, layout: Layout, fields: int) -> pd.DataFrame:
@@ -111,7 +113,12 @@ class DelimitedSource(LineSource):
         order = layout.orders[self.number] or range(fields)
         text = [order[position] for position in (*layout.text, *layout.verbatim)]
         text += range(len(self.names), fields)
-        gaps = dict.fromkeys(range(fields), _GAPS) | dict.fromkeys(text, ("",)) if text else _GAPS
+        gaps: Any = _GAPS
+        if text:
+            # Marks by column cost pandas more than they save on a wide file; NA is then read from text.
+            gaps = (
+                [""] if fields > 1_000 else dict.fromkeys(range(fields), _GAPS) | dict.fromkeys(text, ("",))
+            )
         return pd.read_csv(
             _Joined(self.sep.join("0" * fields).encode() + LINE_FEED, data),
             sep=self.sep,
@@ -121,7 +128,7 @@ class DelimitedSource(LineSource):
             decimal=self.notation.decimal,
             na_values=gaps,
             keep_default_na=False,
-            skipinitialspace=True,
+            skipinitialspace=b" " in data,  # it slows the tokeniser even where there is no space
             skip_blank_lines=False,
             low_memory=False,
         )

@@ -64,7 +64,7 @@ class Columns:
         marks = [Notation(notation.decimal).read(mark)[1] for mark in notation.gaps]
         self.gap_numbers = [mark for mark in marks if mark == mark]
 
-    def chunk(self, rows: slice | Array, origin: str, lines: Array, start: int) -> Chunk:
+    def chunk(self, rows: slice | Array, origin: str, lines: Array | range, start: int) -> Chunk:
         is_array = isinstance(self.numbers, np.ndarray)
         numbers = self._with_gaps(self.numbers[rows] if is_array else _floats(self.numbers.iloc[rows]))
         singles = {
@@ -119,6 +119,8 @@ class TypedSource(Source):
             dtype = dtype.categories.dtype
         if dtype.kind == "b":
             return "boolean"
+        if isinstance(dtype, pd.StringDtype):
+            return "text"
         return "number" if name in self.categorical and dtype.kind in "iuf" else None
 
 
@@ -144,7 +146,7 @@ class FrameSource(TypedSource):
         with self._lock:
             if self._sorted is None or self._sorted[0] is not layout:
                 self._sorted = layout, Columns(self.frame, self, layout, self.notation)
-        lines = np.arange(piece.line, piece.content.stop + 1)
+        lines = range(piece.line, piece.content.stop + 1)
         return self._sorted[1].chunk(piece.content, "the frame, row", lines, piece.line)
 
 

@@ -5,8 +5,6 @@ from contextlib import contextmanager
 from itertools import accumulate, pairwise
 from typing import Any
 
-import numpy as np
-
 from ermcli.data.cells import Notation
 from ermcli.data.chunk import Chunk
 from ermcli.data.extras import require
@@ -52,7 +50,7 @@ class ParquetSource(TypedSource):
 
     def parse(self, piece: Piece, layout: Layout) -> Chunk:
         columns = Columns(self._frame(piece.content), self, layout, self.notation)
-        lines = np.arange(piece.line, piece.line + len(piece.content))
+        lines = range(piece.line, piece.line + len(piece.content))
         return columns.chunk(slice(None), f"{self.name}, row", lines, piece.line)
 
     def _frame(self, batch: Any) -> Any:
