@@ -66,6 +66,10 @@ class ConvexLoss(Loss):
         """Slope a⁺ and curvature of the Moreau envelope at x = h + width·a. The proximal map is x − width·a⁺."""
         raise NotImplementedError
 
+    def kinks(self, target: Array) -> tuple[Array, Array, Array] | None:
+        """Places, low slopes and high slopes, one row per kink, if the loss is a sum of kinks so rounded."""
+        return None
+
     def corner_distance(self, scores: Array, target: Array) -> Array:
         """How far each score is from where the slope changes fast."""
         raise NotImplementedError
@@ -116,6 +120,11 @@ class CurveLoss(ConvexLoss):
         """Slope and curvature of φ's envelope at t + width·s. Only a loss with a corner needs it."""
         raise NotImplementedError
 
+    @property
+    def curve_kinks(self) -> list[tuple[float, float, float]]:
+        """The place and two slopes of each kink, if φ is their sum, rounded over its `bluntness`."""
+        return []
+
     def curve_distance(self, t: Array) -> Array:
         return np.abs(t)
 
@@ -148,6 +157,14 @@ class CurveLoss(ConvexLoss):
     def corner_distance(self, scores: Array, target: Array) -> Array:
         return self.curve_distance(self.argument(scores, target))
 
+    def kinks(self, target: Array) -> tuple[Array, Array, Array] | None:
+        if not self.curve_kinks:
+            return None
+        place, *slopes = np.array(self.curve_kinks).T[:, :, None] * np.ones(len(target))
+        place = target * (self.margin_goal - place) if self.kind == "margin" else target + place
+        one, other = (self.turned(slope, target) for slope in slopes)
+        return place, np.minimum(one, other), np.maximum(one, other)
+
     def growth(self, moves: Array, target: Array) -> Array:
         return (target * moves)[:, None]
 
@@ -169,6 +186,10 @@ class KinkLoss(CurveLoss):
     @property
     def piecewise_linear(self) -> bool:
         return True
+
+    @property
+    def curve_kinks(self) -> list[tuple[float, float, float]]:
+        return [(0.0, *self.slopes)] if self.piecewise_linear else []
 
     def curve(self, t: Array) -> Array:
         low, high = self.slopes

@@ -67,6 +67,10 @@ class Huber(CurveLoss):
     def slopes(self) -> tuple[float, float]:
         return -self.delta, self.delta
 
+    @property
+    def curve_kinks(self) -> list[tuple[float, float, float]]:
+        return [(0.0, *self.slopes)]
+
     def curve(self, t: Array) -> Array:
         slope = np.clip(t, *self.slopes)
         return slope * (t - slope / 2)
@@ -175,6 +179,10 @@ class EpsilonInsensitive(KinkLoss):
     @property
     def slopes(self) -> tuple[float, float]:
         return -1.0, 1.0
+
+    @property
+    def curve_kinks(self) -> list[tuple[float, float, float]]:
+        return [(-self.epsilon, -1.0, 0.0), (self.epsilon, 0.0, 1.0)]
 
     def _beyond(self, t: Array) -> Array:
         return t - np.clip(t, -self.epsilon, self.epsilon)

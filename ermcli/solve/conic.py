@@ -10,7 +10,7 @@ from ermcli.arrays import Array
 from ermcli.data.block import Block
 from ermcli.errors import UsageError, suggestion
 from ermcli.solve.restraint import Restraint
-from ermcli.solve.rowstate import Multipliers
+from ermcli.solve.rowstate import PerRow
 from ermcli.solve.task import Candidate, Task
 
 DEFAULT_SOLVER = "CLARABEL"  # unnamed, cvxpy would send quadratic problems to OSQP at a loose tolerance
@@ -62,18 +62,16 @@ def solve_in_cvxpy(task: Task, rows: Block, start: Candidate, reach: float, solv
             matrix = rest.matrix + 1e-12 * np.diag(rest.matrix.diagonal())
             cost += cp.quad_form(step, cp.psd_wrap(reach**2 / 2 * matrix))
         conditions += [step <= TRUST, step >= -TRUST]  # a bare linear term may have no minimum
-        size *= 1e-3 if len(rows) else 1e-4
+        size = max(1e-7 * size, reach * risk.loss.slope_range * shares.mean()) if len(rows) else 1e-4 * size
     problem = cp.Problem(cp.Minimize(cost / size), conditions)
     if not _solved(problem, solver) or not np.isfinite(step.value).all():
         return None
-    theta, multipliers = anchor.copy(), Multipliers()
+    theta, multipliers = anchor.copy(), PerRow()
     theta[which] += reach * step.value
     if len(rows) and link.dual_value is not None:
         slopes = (link.dual_value.reshape(scores.shape).T * size / reach / shares).T
         multipliers = multipliers.overridden(rows.ids, risk.loss.clip(slopes, rows.target))
-    return replace(
-        start, point=risk.at(task.restraint.allowed(theta)), multipliers=multipliers, curvature=None
-    )
+    return replace(start, point=risk.at(task.restraint.allowed(theta)), multipliers=multipliers, model=None)
 
 
 def _design(task: Task, rows: Block) -> Any:
@@ -98,16 +96,17 @@ def _solved(problem: Any, solver: str) -> bool:
     """Whether the solver offers a point. Its own word on that point's quality is of no account."""
     import cvxpy as cp
 
+    options = {"tol_gap_rel": 1e-11} if solver == DEFAULT_SOLVER else {}
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
+            data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
         except cp.SolverError as error:
             raise UsageError(
                 f"--solver {solver} cannot take this loss and penalty. Leave it out to use {DEFAULT_SOLVER}."
             ) from error
         try:
-            problem.unpack_results(chain.solve_via_data(problem, data), chain, inverse)
+            problem.unpack_results(chain.solve_via_data(problem, data, solver_opts=options), chain, inverse)
         except cp.SolverError:
             return False
     return problem.status in cp.settings.SOLUTION_PRESENT

@@ -2,12 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
 
 from ermcli.arrays import Array
+
+PINNED = 1e40  # stiffness this many times the curvature holds a coordinate still
 
 
 class Stiffness(NamedTuple):
@@ -40,7 +43,7 @@ class Gram:
 
     matrix: Array
 
-    @property
+    @cached_property
     def diagonal(self) -> Array:
         return np.maximum(self.matrix.diagonal(), 0.0)
 
@@ -48,6 +51,15 @@ class Gram:
         return self.matrix @ vector
 
     def solve(self, added: Stiffness, right: Array, accuracy: float) -> Array:
+        free = added.diagonal < 1e-10 * PINNED * self.diagonal.max()
+        if len(free) > 60 and added.walls is None and 0 < free.mean() < 0.85:
+            rays = None if added.rays is None else added.rays[:, free]
+            part = Gram(self.matrix[free][:, free]).solve(
+                Stiffness(added.diagonal[free], rays), right[free], 0
+            )
+            solution = right / (self.diagonal + added.diagonal)
+            solution[free] = part
+            return solution
         matrix = self.matrix.copy() if added.rays is None else self.matrix - added.rays.T @ added.rays
         matrix.flat[:: len(matrix) + 1] += added.diagonal
         if added.walls is not None:

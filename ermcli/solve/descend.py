@@ -8,7 +8,7 @@ import numpy as np
 from ermcli.arrays import EPSILON, Array
 from ermcli.solve.curvature import Curvature, Gram
 from ermcli.solve.linesearch import step_length
-from ermcli.solve.risk import Measure
+from ermcli.solve.risk import Measure, Quadratic
 from ermcli.solve.rowstate import Point, Smoothing
 from ermcli.solve.step import FIRST_SOFTNESS, Model, Step
 from ermcli.solve.task import Candidate, Task, typical_curvature
@@ -35,7 +35,7 @@ class Descender:
 
     def descend(self, candidate: Candidate) -> Descent:
         task, risk, smoothing = self.task, self.task.risk, self.task.smoothing(candidate)
-        here = risk.measure(candidate.point, smoothing)
+        measured, here = candidate.theta, risk.measure(candidate.point, smoothing)
         known: tuple[Array, Curvature] | None = None
         last_gain, unseen_gain, length = np.inf, 0.0, 1.0
         for steps in range(MAX_STEPS):  # noqa: B007
@@ -44,8 +44,8 @@ class Descender:
                 known = which, self._curvature(candidate.point, smoothing, which)
             model = self._model(candidate.theta, here, *known)
             step = task.step(model, which, candidate, self._accuracy(last_gain, known[1]))
-            added_slope, added_rise = self._restraint_line(candidate.theta, step)
-            gain = -(float(here.gradient @ step.move) + added_slope)
+            line = self._restraint_line(candidate.theta, step)
+            gain = -(float(here.gradient @ step.move) + line[0])
             if not gain >= -1e-9 * self.objective:  # the step was lost in rounding: try a shorter one
                 if self.damping >= 1:
                     break
@@ -54,28 +54,40 @@ class Descender:
                 continue
             candidate = replace(candidate, duals=step.duals, softness=step.softness)
             if self._finished(candidate, here, gain, last_gain if length == 1 else np.inf):
-                if gain <= 1e-12 * self.objective:  # too short to need a line search
+                # So short a step needs no line search, where the curvature cannot jump within it.
+                if gain <= (1e-12 if candidate.width else 1e-10) * self.objective:
                     candidate = replace(candidate, point=risk.at(step.theta))
                 if self.damping and gain > 0.1 * here.unrest:
-                    self.damping, here = 0.0, risk.measure(candidate.point, smoothing)
+                    self.damping, measured, here = (
+                        0.0,
+                        candidate.theta,
+                        risk.measure(candidate.point, smoothing),
+                    )
                     continue
                 break
-            point, after, length = self._search(
-                candidate.point, smoothing, step, gain, added_slope, added_rise
-            )
+            steady = here.curved_rows > 200 * len(which)  # then one step hardly changes the Hessian
+            hopeful = steady or not (candidate.width or self.damping)
+            point, after, length = self._search(candidate.point, smoothing, step, gain, line, hopeful)
             self._adapt(length, gain / last_gain)
             if self.sampled and isinstance(known[1], Gram):
                 change = (after.gradient - here.gradient)[which]
                 known = which, known[1].updated(length * step.move[which], change)
-            elif not risk.loss.quadratic:
+            elif not (
+                risk.loss.quadratic
+                or (candidate.width and steady and length > 0.8 and gain < 0.1 * last_gain)
+            ):
                 known = None
-            candidate, here, last_gain = replace(candidate, point=point), after, gain
+            candidate, measured, here, last_gain = replace(candidate, point=point), point.theta, after, gain
             unseen_gain += length * gain
             if unseen_gain > self.objective / 4:
                 self.objective, unseen_gain = task.objective(point), 0.0
             if self.objective < self.floor or (not length and self.damping >= 1):
                 break
-        return Descent(replace(candidate, curvature=None if candidate.width else known), here, steps)
+        last = None
+        if not candidate.width and known is not None and isinstance(known[1], Gram):
+            value = self.objective - task.restraint.penalty.value(measured)
+            last = Quadratic(measured, value, here.gradient, known[0], known[1].matrix)
+        return Descent(replace(candidate, model=last, reduced=None), here, steps)
 
     def _curvature(self, point: Point, smoothing: Smoothing, which: Array) -> Curvature:
         risk = self.task.risk
@@ -120,17 +132,17 @@ class Descender:
         smoothing: Smoothing,
         step: Step,
         gain: float,
-        added_slope: float,
-        added_rise: float,
+        line: tuple[float, float],
+        hopeful: bool,
     ) -> tuple[Point, Measure, float]:
-        risk = self.task.risk
+        risk, (added_slope, added_rise) = self.task.risk, line
         move = Point(risk.scaling, step.move, move=True)
         risk_slope = risk.along(start, move, smoothing)
 
         def slope(length: float) -> float:
             return risk_slope(length) + added_slope + length * added_rise
 
-        if smoothing.width or self.damping:
+        if not hopeful:
             at_end = slope(1.0)
         else:  # the full step will probably do, and then one pass serves for both purposes
             end = risk.at(step.theta)

@@ -136,7 +136,9 @@ class Hessian:
         core = np.flatnonzero((column < dense_width) | (column == scaling.width))
         core = core if len(core) <= DIRECT_SIZE // 4 else core[:0]
         if len(core) < 2:
-            return Operator(times, diagonal, lambda added: lambda vector: vector / (diagonal + added))
+            # With fewer rows than columns, most directions feel the added diagonal alone.
+            share = 0.02 if few_rows < len(places) else 1.0
+            return Operator(times, diagonal, lambda added: _through_diagonal(share, diagonal, added))
         inner = Hessian(self.rows, scaling, mass, self.row_curvature, self.which[core]).gram().matrix
         return Operator(times, diagonal, lambda added: _through_core(inner, core, diagonal, added))
 
@@ -242,3 +244,8 @@ def _through_core(inner: Array, core: Array, diagonal: Array, added: Array) -> C
         return result
 
     return inverse
+
+
+def _through_diagonal(share: float, diagonal: Array, added: Array) -> Callable[[Array], Array]:
+    sizes = added + np.where(added > 1e-6 * diagonal, share, 1.0) * diagonal
+    return lambda vector: vector / sizes

@@ -19,6 +19,7 @@ from ermcli.solve.task import Candidate, Task
 
 OWN_SOLVER = "erm-newton"
 SMALL_FOR_CVXPY = 130  # coordinates; its time grows as their cube
+COSTLY_CELLS = 3_000_000
 RESCUE_CELLS = 300_000
 
 
@@ -44,9 +45,11 @@ def _candidates(
 ) -> Iterator[tuple[Task, Candidate, str]]:
     """Each with the task that should judge it, which differs only in its choice of arithmetic."""
     risk, solver, size = task.risk, settings.solver or DEFAULT_SOLVER, len(task.everything)
-    effort = Effort(
-        min(1e-4 * settings.tol, 1e-13), min(1e-2 * settings.tol, 1e-11), shortcuts=not risk.precise
-    )
+    goal = min(1e-2 * settings.tol, 1e-11)
+    # Where passes are cheap, one more step buys the weights' last digits.
+    effort = Effort(goal if risk.cells > COSTLY_CELLS else 1e-3 * goal, goal, interior=True)
+    if not risk.precise:
+        effort = replace(effort, sample=True, bands=2)
     if risk.loss.saturates and task.restraint.penalty.exempt[: -risk.scaling.classes].any():
         effort = replace(effort, floor=1e-13 * task.objective(start.point))
 
@@ -80,17 +83,23 @@ def _candidates(
 
 
 def _reduced_in_cvxpy(task: Task, located: Candidate, solver: str) -> Candidate | None:
-    risk, which = task.risk, np.flatnonzero(task.support(located.theta))
-    chosen, reach = None, 1e-2 * float(np.abs(located.theta).max()) or 1.0
+    if located.reduced:  # reducing further costs no pass over the rows
+        outer, inner = located.reduced
+        answer = _reduced_in_cvxpy(outer.task, inner, solver)
+        return answer and outer.expanded(answer)
+    risk, live = task.risk, task.support(located.theta)
+    chosen, reach, width = None, 1e-2 * float(np.abs(located.theta).max()) or 1.0, 0.0
     if located.width:
-        chosen, distance = nearest_rows(risk, located.point, 2 * len(which) + 10)
+        chosen, distance = nearest_rows(risk, located.point, 2 * int(live.sum()) + 10)
         reach = float(np.clip(distance, 1e-2 * reach, 100 * reach))
-    reduction = reduce(task, located, task.smoothing(located), chosen, which)
+        # The solver's errors are far below the kept rows' distances, so at this width they mislead no row.
+        width = max(reach / risk.loss.slope_range / 10, located.width)
+    reduction = reduce(task, located, task.smoothing(located), chosen, live)
     answer = solve_in_cvxpy(reduction.task, reduction.kept, located, reach, solver)
     if answer is None:
         return None
     bounded = replace(TO_THE_LAST_DIGIT, floor=0.9 * reduction.task.objective(located.point))
-    return reduction.expanded(locate(reduction.task, answer, bounded))
+    return reduction.expanded(locate(reduction.task, replace(answer, width=width), bounded))
 
 
 def _whole_in_cvxpy(task: Task, start: Candidate, solver: str, effort: Effort) -> Candidate | None:
@@ -104,4 +113,4 @@ def _whole_in_cvxpy(task: Task, start: Candidate, solver: str, effort: Effort) -
     if answer is None or not task.objective(answer.point) <= 2 * task.objective(start.point):
         return None
     width = smoothed_start(risk, answer, 1e-3).width
-    return locate(task, replace(answer, width=width), replace(effort, shortcuts=False))
+    return locate(task, replace(answer, width=width), Effort(effort.gain, effort.gap, floor=effort.floor))

@@ -12,7 +12,7 @@ from ermcli.solve.locate import Effort, locate
 from ermcli.solve.rowstate import Smoothing
 from ermcli.solve.task import Candidate, Task
 
-TO_THE_LAST_DIGIT = Effort(gain=1e-26, gap=1e-15, shortcuts=False)
+TO_THE_LAST_DIGIT = Effort(gain=1e-26, gap=1e-15)
 
 
 def polish(task: Task, candidate: Candidate) -> Candidate:
@@ -30,7 +30,8 @@ def snapped(task: Task, candidate: Candidate) -> Candidate:
         involved = np.flatnonzero(row)
         if len(involved) == 1 and abs(row @ theta - bound) <= 1e-12 * abs(bound):
             theta[involved] = bound / row[involved]
-    return replace(candidate, point=task.risk.at(theta))
+    unchanged = candidate.point.shortcut is None and np.array_equal(theta, candidate.theta)
+    return candidate if unchanged else replace(candidate, point=task.risk.at(theta))
 
 
 def refined(task: Task, table_rows: Parts[Block], candidate: Candidate) -> tuple[Array, Array]:

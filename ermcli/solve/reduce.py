@@ -1,16 +1,15 @@
 """Step 3: keep the rows nearest a corner, and let one quadratic stand in for all the others."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.block import Block
-from ermcli.solve.curvature import Gram
 from ermcli.solve.hessian import column_sums
-from ermcli.solve.risk import Quadratic, Risk, lottery, submatrix
-from ermcli.solve.rowstate import Multipliers, Point, Smoothing, bend
+from ermcli.solve.risk import Quadratic, Risk, lottery
+from ermcli.solve.rowstate import PerRow, Point, Smoothing, bend
 from ermcli.solve.task import Candidate, Task
 
 BINS_PER_DOUBLING = 8
@@ -33,19 +32,19 @@ class Reduction:
             if not (smoothing.width or smoothing.loss.piecewise_linear):
                 return smoothing.derivatives(block, point.scores(block))[0]
             slopes, curvature = smoothing.derivatives(block, anchor.scores(block))
-            if not curvature.any():
+            if not smoothing.width or not curvature.any():
                 return slopes
             moves = point.scores(block) - anchor.scores(block)
             return smoothing.loss.clip(slopes + bend(curvature, moves), block.target)
 
-        multipliers = Multipliers().then(followed)
+        multipliers = PerRow().then(followed)
         if len(self.kept):
             multipliers = multipliers.overridden(self.kept.ids, answer.multipliers.of(self.kept))
-        return replace(answer, point=point, multipliers=multipliers, curvature=None)
+        return replace(answer, point=point, multipliers=multipliers, model=None, reduced=(self, answer))
 
 
-def nearest_rows(risk: Risk, point: Point, count: int) -> tuple[Callable[[Block], Array], float]:
-    """A test that marks about `count` rows nearest a corner, and how near they are."""
+def nearest_rows(risk: Risk, point: Point, count: int) -> tuple[PerRow, float]:
+    """A mask of about `count` rows nearest a corner, and how near they are."""
     loss = risk.loss
 
     def bins(block: Block) -> Array:
@@ -53,48 +52,54 @@ def nearest_rows(risk: Risk, point: Point, count: int) -> tuple[Callable[[Block]
         return loss.corner_distance(point.scores(block), block.target).view(np.int64) >> 49
 
     counts = np.cumsum(risk.rows.total(lambda block: np.bincount(bins(block), minlength=BINS)))
-    last = min(int(np.searchsorted(counts, count)), BINS - 2 * BINS_PER_DOUBLING)
+    last = min(int(np.searchsorted(counts, min(count, risk.count))), BINS - 2 * BINS_PER_DOUBLING)
     before = int(counts[last - 1]) if last else 0
-    share = (count - before) / max(counts[last] - before, 1)
+    share = 1.0 if counts[last] <= 1.3 * count else (count - before) / max(counts[last] - before, 1)
 
-    def chosen(block: Block) -> Array:
-        found = bins(block)
-        return found <= last if counts[last] <= 1.3 * count else found - last + lottery(block) < share
+    def chosen(block: Block, _: Array) -> Array:
+        return bins(block) <= last if share == 1 else bins(block) - last + lottery(block.ids) < share
 
-    return chosen, float(np.int64(last << 49).view(np.float64))
+    return PerRow().then(chosen), float(np.int64(last << 49).view(np.float64))
 
 
 def reduce(
-    task: Task,
-    candidate: Candidate,
-    smoothing: Smoothing,
-    chosen: Callable[[Block], Array] | None,
-    which: Array,
+    task: Task, candidate: Candidate, smoothing: Smoothing, chosen: PerRow | None, live: Array
 ) -> Reduction:
-    """The task on the coordinates `which` and the `chosen` rows. The others follow `smoothing`."""
-    risk, point, loss = task.risk, candidate.point, task.risk.loss
-    marked = chosen or (lambda block: np.zeros(len(block), dtype=bool))
-
-    def others(block: Block) -> tuple[Array, float, int]:
-        scores, left_out = point.scores(block), ~marked(block)
-        slopes, curvature = ((part.T * left_out).T for part in smoothing.derivatives(block, scores))
-        value = block.weighted(loss.value(scores, block.target)) @ left_out
-        return column_sums(block.features, block.weighted(slopes)), value, np.count_nonzero(curvature)
-
-    def other_curvature(block: Block) -> Array:
-        return (smoothing.derivatives(block, point.scores(block))[1].T * ~marked(block)).T
-
-    sums, value, curved_rows = risk.rows.total(others)
-    covered, known = candidate.curvature or (which, None)
-    if chosen is None and isinstance(known, Gram) and np.isin(which, covered).all():
-        covered, matrix = which, submatrix(known.matrix, covered, which)
-    elif curved_rows:
-        covered, matrix = which, risk.hessian(other_curvature, which).gram().matrix
+    """The task on the `live` coordinates and the `chosen` rows, if any. The others follow `smoothing`."""
+    risk, point, which = task.risk, candidate.point, np.flatnonzero(live)
+    if chosen is None and candidate.model is not None and np.isin(which, candidate.model.which).all():
+        rest = candidate.model.restricted(which)
     else:
-        covered, matrix = which[:0], np.zeros((0, 0))
-    gradient = risk.scaling.rescaled(sums).ravel() / risk.mass
-    kept, part = risk.gathered(marked)
-    rest = Quadratic(point.theta, value / risk.mass, gradient, covered, matrix)
-    live = np.zeros(len(task.live), dtype=bool)
-    live[which] = True
+        rest = _stand_in(risk, point, smoothing, chosen or PerRow(), which)
+    kept, part = risk.gathered((chosen or PerRow()).of)
     return Reduction(Task(replace(part, rest=rest), task.restraint, live), kept, point, smoothing)
+
+
+def _stand_in(risk: Risk, point: Point, smoothing: Smoothing, chosen: PerRow, which: Array) -> Quadratic:
+    loss = risk.loss
+
+    def of_others(block: Block) -> tuple[Array, ...]:
+        scores, kept = point.scores(block), np.flatnonzero(chosen.of(block))
+        terms = loss.value(scores, block.target), *map(np.array, smoothing.derivatives(block, scores))
+        for term in terms:
+            term[kept] = 0.0
+        return terms
+
+    def sums(block: Block) -> tuple[Any, ...]:
+        values, slopes, curvature = of_others(block)
+        return (
+            block.weighted(values).sum(),
+            column_sums(block.features, block.weighted(slopes)),
+            curvature.any(),
+        )
+
+    value, totals, curved = risk.rows.total(sums)
+    value, gradient = value / risk.mass, risk.scaling.rescaled(totals).ravel() / risk.mass
+    matrix = risk.hessian(lambda block: of_others(block)[2], which).gram().matrix if curved else None
+    if (rest := risk.rest) is not None:
+        value, gradient = value + rest.value_at(point.theta), gradient + rest.gradient_at(point.theta)
+        if len(rest.which):
+            matrix = rest.restricted(which).matrix + (0.0 if matrix is None else matrix)
+    if matrix is None:
+        which, matrix = which[:0], np.zeros((0, 0))
+    return Quadratic(point.theta, value, gradient, which, matrix)

@@ -14,7 +14,7 @@ from ermcli.objective.loss import ConvexLoss
 from ermcli.solve.condition import Scaling
 from ermcli.solve.curvature import Curvature, Gram
 from ermcli.solve.hessian import Hessian, RowCurvature, column_sums
-from ermcli.solve.rowstate import Multipliers, Point, Smoothing, own_curvature
+from ermcli.solve.rowstate import PerRow, Point, Smoothing, own_curvature
 
 DENSE_GRAM_SIZE = 2500
 SPARSE_GRAM_SIZE = 700
@@ -34,6 +34,14 @@ class Quadratic:
         product = np.zeros(len(move))
         product[self.which] = self.matrix @ move[self.which]
         return product
+
+    def restricted(self, which: Array) -> "Quadratic":
+        """With the other coordinates that it covers held at zero."""
+        others = np.setdiff1d(self.which, which, assume_unique=True)
+        anchor = self.anchor.copy()
+        anchor[others] = 0.0
+        matrix = submatrix(self.matrix, self.which, which)
+        return Quadratic(anchor, self.value_at(anchor), self.gradient_at(anchor), which, matrix)
 
     def value_at(self, theta: Array) -> float:
         move = theta - self.anchor
@@ -82,7 +90,7 @@ class Risk:
         value = self.mean(lambda block: loss.value(point.scores(block), block.target))
         return value if self.rest is None else value + self.rest.value_at(point.theta)
 
-    def value_and_gap(self, point: Point, multipliers: Multipliers) -> tuple[float, float]:
+    def value_and_gap(self, point: Point, multipliers: PerRow) -> tuple[float, float]:
         """The risk, and the rows' share of the duality gap."""
         loss = self.loss
 
@@ -112,10 +120,16 @@ class Risk:
             gradient += self.rest.gradient_at(point.theta)
         return Measure(gradient, square / self.mass, bending / self.mass, curved_rows, unrest / self.mass)
 
-    def pull(self, multipliers: Multipliers) -> tuple[Array, float]:
+    def pull(self, multipliers: PerRow) -> tuple[Array, float]:
         """The mean of z·a over the rows, and of a²."""
         totals, square = self.rows.total(lambda block: _slope_sums(block, multipliers.of(block)))
         return self.scaling.rescaled(totals).ravel() / self.mass, square / self.mass
+
+    def gradient(self, theta: Array, slopes: Callable[[Block], Array]) -> Array:
+        """Were the rows to have these slopes."""
+        sums = self.rows.total(lambda block: column_sums(block.features, block.weighted(slopes(block))))
+        gradient = self.scaling.rescaled(sums).ravel() / self.mass
+        return gradient if self.rest is None else gradient + self.rest.gradient_at(theta)
 
     def along(self, point: Point, move: Point, smoothing: Smoothing) -> Callable[[float], float]:
         """The risk's slope at each length along a move. After the first, these passes skip the matrix."""
@@ -141,13 +155,17 @@ class Risk:
         mostly_dense = self.cells >= 0.2 * self.count * self.scaling.width
         limit = DENSE_GRAM_SIZE if mostly_dense else SPARSE_GRAM_SIZE
         wide = size > max(3 * self.count * self.scaling.classes, 300)
+        # A sparse row costs the square of its entries, which conjugate gradients avoid.
+        entries = self.cells / max(self.count, 1) - self.dense_width
+        if not mostly_dense and entries > 30 and self.count * entries**2 > 5e7:
+            limit = 100
         return size <= limit and not wide and 80 * size * size <= self.rows.room
 
     def curvature(self, row_curvature: RowCurvature, which: Array) -> Curvature:
         hessian = self.hessian(row_curvature, which)
         if self.precise:
             return hessian.root()
-        if self.rest is None and not self.holds_gram(len(which)):
+        if (self.rest is None or not len(self.rest.which)) and not self.holds_gram(len(which)):
             return hessian.operator(self.dense_width)
         if not self.count:
             gram = Gram(np.zeros((len(which), len(which))))
@@ -167,7 +185,13 @@ class Risk:
     def gathered(self, chosen: Callable[[Block], Array]) -> tuple[Block, "Risk"]:
         """The rows that `chosen` marks, brought into memory, and their share of the risk."""
         block = Block.stack(list(self.rows.map(lambda block: block.rows(np.flatnonzero(chosen(block))))))
-        return block, replace(self, rows=MemoryParts([block]), count=len(block), cells=block.features.cells)
+        # Two parts use two cores, once there is enough work in a Gram matrix to repay the hand-over.
+        cuts = [slice(None)]
+        if block.features.cells * min(block.features.dense_width + 20, 1000) > 1e8:
+            cuts = [slice(len(block) // 2), slice(len(block) // 2, None)]
+        return block, replace(
+            self, rows=MemoryParts(map(block.rows, cuts)), count=len(block), cells=block.features.cells
+        )
 
     @property
     def gatherable(self) -> int:
@@ -182,13 +206,14 @@ class Risk:
         if self.count < 5 * wanted or wanted < 20 * size or not self.holds_gram(size):
             return None
         share = wanted / self.count
-        block, sample = self.gathered(lambda block: lottery(block) < share)
+        # Runs of eight rows share cache lines, which makes them several times cheaper to gather.
+        block, sample = self.gathered(lambda block: lottery(block.ids >> 3) < share)
         return replace(sample, mass=block.mass) if len(block) >= 10 * size else None
 
 
-def lottery(block: Block) -> Array:
-    """A number in [0, 1) for each row, evenly spread and the same however the table was cut up."""
-    turns = block.ids * 0.6180339887498949
+def lottery(ids: Array) -> Array:
+    """A number in [0, 1) for each id, evenly spread and the same however the table was cut up."""
+    turns = ids * 0.6180339887498949
     return turns - np.floor(turns)
 
 

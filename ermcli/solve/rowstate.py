@@ -67,13 +67,13 @@ class Point:
 
 
 @dataclass(frozen=True)
-class Multipliers:
-    """One multiplier per score: zero, then changed by each rule in turn."""
+class PerRow:
+    """Values for each row, such as its multipliers: zero, then changed by each rule in turn."""
 
     rules: tuple[tuple[int, Rule], ...] = field(default=())
 
-    def then(self, rule: Rule) -> "Multipliers":
-        return Multipliers((*self.rules, (next(_tokens), rule)))
+    def then(self, rule: Rule) -> "PerRow":
+        return PerRow((*self.rules, (next(_tokens), rule)))
 
     def of(self, block: Block) -> Array:
         done = len(self.rules)
@@ -84,7 +84,7 @@ class Multipliers:
             current = rule(block, current)
         return _remember(block, self.rules[-1][0], current) if done < len(self.rules) else current
 
-    def overridden(self, ids: Array, values: Array) -> "Multipliers":
+    def overridden(self, ids: Array, values: Array) -> "PerRow":
         """With these values for the rows with these increasing ids."""
 
         def override(block: Block, current: Array) -> Array:
@@ -106,7 +106,7 @@ class Smoothing:
 
     loss: ConvexLoss
     width: float = 0.0
-    multipliers: Multipliers = field(default_factory=Multipliers)
+    multipliers: PerRow = field(default_factory=PerRow)
 
     def derivatives(self, block: Block, scores: Array) -> tuple[Array, Array]:
         with np.errstate(over="ignore", invalid="ignore"):
@@ -114,14 +114,14 @@ class Smoothing:
                 return self.loss.smoothed(scores, block.target, self.multipliers.of(block), self.width)
             return self.loss.derivatives(scores, block.target)
 
-    def slopes_at(self, point: Point) -> Multipliers:
+    def slopes_at(self, point: Point) -> PerRow:
         """The update of the method of multipliers."""
         loss, width = self.loss, self.width
         if width:
             return self.multipliers.then(
                 lambda block, old: loss.smoothed(point.scores(block), block.target, old, width)[0]
             )
-        return Multipliers().then(lambda block, _: loss.derivatives(point.scores(block), block.target)[0])
+        return PerRow().then(lambda block, _: loss.derivatives(point.scores(block), block.target)[0])
 
     def curvature_at(self, point: Point) -> Callable[[Block], Array]:
         return lambda block: self.derivatives(block, point.scores(block))[1]

@@ -79,7 +79,9 @@ class Solver:
             )
             bare = replace(task, restraint=unbound, live=task.live & penalty.exempt)
             found = locate_from_afar(
-                bare, cold_start(bare, np.zeros(len(self.problem.names))), Effort(1e-20, 1e-12)
+                bare,
+                cold_start(bare, np.zeros(len(self.problem.names))),
+                Effort(1e-20, 1e-12, sample=True, bands=2, interior=True),
             )
             wish = restraint.allowed(-task.risk.pull(found.multipliers)[0]) * (task.live & ~penalty.exempt)
             if penalty.unit.any():

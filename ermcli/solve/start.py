@@ -5,7 +5,7 @@ import numpy as np
 from ermcli.arrays import Array
 from ermcli.errors import NoOptimumError
 from ermcli.objective.constraints import Constraints
-from ermcli.solve.rowstate import Multipliers
+from ermcli.solve.rowstate import PerRow
 from ermcli.solve.task import Candidate, Task
 
 
@@ -51,7 +51,7 @@ def feasible_weights(constraints: Constraints, scale: Array) -> Array:
 
 def candidate_at(task: Task, theta: Array) -> Candidate:
     point = task.risk.at(task.restraint.allowed(theta * task.live))
-    return Candidate(point, Multipliers(), 0.0, task.restraint.no_duals())
+    return Candidate(point, PerRow(), 0.0, task.restraint.no_duals())
 
 
 def cold_start(task: Task, weights: Array) -> Candidate:

@@ -10,7 +10,7 @@ import numpy as np
 
 from ermcli.arrays import EPSILON, Array
 from ermcli.objective.penalty import Proximal
-from ermcli.solve.curvature import Curvature, Stiffness
+from ermcli.solve.curvature import PINNED, Curvature, Stiffness
 from ermcli.solve.linesearch import step_length
 from ermcli.solve.restraint import Duals, Restraint
 
@@ -37,6 +37,10 @@ class Model:
     def times(self, move: Array) -> Array:
         return self.curvature.times(move) + self.damping * move
 
+    def noise(self, sizes: Array) -> float:
+        """The gain that rounding alone would seem to offer."""
+        return 4 * EPSILON**2 * float(sizes @ self.anchor**2 + self.gradient**2 @ (1 / sizes))
+
 
 def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: float, accuracy: float) -> Step:
     """`accuracy` is relative to the step's own length."""
@@ -48,6 +52,53 @@ def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: floa
 
     sizes = model.curvature.diagonal + model.damping + ridge
     sizes = sizes + 1e-3 * sizes.mean() + 1e-2 * model.typical
+    simple_corners = restraint.penalty.sparse or restraint.penalty.bundles is None
+    if (
+        simple_corners
+        and not len(restraint.bound)
+        and (step := _by_guessing(model, restraint, sizes, accuracy))
+    ):
+        return step._replace(duals=Duals(step.duals.slope, duals.prices), softness=softness)
+    return _by_multipliers(model, restraint, sizes, duals, softness, accuracy)
+
+
+def _by_guessing(model: Model, restraint: Restraint, sizes: Array, accuracy: float) -> Step | None:
+    """Guess the zeros from a proximal step, solve for the rest, and repeat. Quick, but it can go in circles."""
+    anchor, penalty = model.anchor, restraint.penalty
+    steps, paid = penalty.metric(1 / sizes), penalty.value(anchor)
+    move, bending, noise = np.zeros(len(anchor)), np.zeros(len(anchor)), model.noise(sizes)
+    least_miss, setbacks = np.inf, 0
+    for guesses in range(12):
+        gradient = model.gradient + bending
+        near = restraint.prox(anchor + move - steps * gradient, steps)
+        residual = gradient + near.slope
+        miss, length = float(steps @ residual**2), float(move @ (bending + 2 * penalty.square * move))
+        zero = near.point == 0
+        move = np.where(zero, -anchor, move - steps * residual)
+        bending = model.times(move)
+        if guesses and miss <= 0.1 * accuracy**2 * length + noise:
+            change = float((model.gradient + bending / 2) @ move) + penalty.value(near.point) - paid
+            if change <= 8 * EPSILON * paid + noise - length / 4:
+                return Step(near.point, move, Duals(near.slope, np.zeros(0)), 0.0)
+        setbacks, least_miss = setbacks + (miss >= least_miss), min(miss, least_miss) if guesses else np.inf
+        if setbacks > 1:
+            break
+        # From the envelope's curvature back to the penalty's own, which is infinite at a corner.
+        firm = near._replace(diagonal=near.diagonal / np.maximum(1 - steps * near.diagonal, 1e-12))
+        pinned = zero & (steps * near.diagonal > 1 - 1e-9)
+        added = Stiffness(
+            np.where(pinned, PINNED * sizes, firm.diagonal + model.damping), restraint.rays(firm)
+        )
+        further = model.curvature.solve(added, -(model.gradient + bending + near.slope) * ~pinned, accuracy)
+        move = move + further * ~pinned
+        bending = model.times(move)
+    return None
+
+
+def _by_multipliers(
+    model: Model, restraint: Restraint, sizes: Array, duals: Duals, softness: float, accuracy: float
+) -> Step:
+    anchor, ridge = model.anchor, 2 * restraint.penalty.square
     theta, move, bending = anchor, np.zeros(len(anchor)), np.zeros(len(anchor))
     next_softness, last_miss = 0.0, 0.0
     for _ in range(40):
@@ -83,7 +134,7 @@ class _Softened:
         self.shifted = model.anchor + self.steps * duals.slope
         self.give = restraint.matrix**2 @ (softness / sizes) + 1e-300
         self.excess = restraint.matrix @ model.anchor - restraint.bound
-        self.noise = 4 * EPSILON**2 * float(sizes @ model.anchor**2 + model.gradient**2 @ (1 / sizes))
+        self.noise = model.noise(sizes)
 
     def unrest(self, near: Proximal, prices: Array) -> float:
         """The size of the update that the multipliers would get."""

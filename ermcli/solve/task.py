@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.solve.curvature import Curvature
 from ermcli.solve.restraint import Duals, Restraint
-from ermcli.solve.risk import Risk
-from ermcli.solve.rowstate import Multipliers, Point, Smoothing
+from ermcli.solve.risk import Quadratic, Risk
+from ermcli.solve.rowstate import PerRow, Point, Smoothing
 from ermcli.solve.step import FIRST_SOFTNESS, Model, Step, newton_step
+
+if TYPE_CHECKING:
+    from ermcli.solve.reduce import Reduction
 
 ALL_AT_ONCE = 150  # up to this many coordinates, choosing among them costs more than it saves
 
@@ -18,12 +22,14 @@ ALL_AT_ONCE = 150  # up to this many coordinates, choosing among them costs more
 @dataclass(frozen=True)
 class Candidate:
     point: Point
-    multipliers: Multipliers
+    multipliers: PerRow
     width: float  # of the smoothing that the multipliers came from
     duals: Duals
     softness: float = FIRST_SOFTNESS
-    # The Hessian last used and its coordinates, where the loss was not smoothed.
-    curvature: tuple[Array, Curvature] | None = None
+    model: Quadratic | None = None  # of the risk nearby, if the loss was not smoothed
+    reduced: tuple["Reduction", "Candidate"] | None = (
+        None  # the reduction and its answer, if it came from one
+    )
 
     @property
     def theta(self) -> Array:
@@ -67,7 +73,7 @@ class Task:
         waiting = np.flatnonzero(
             ~chosen & (wish != 0) & (pressure > (1 if restraint.penalty.bundles is None else 0.9))
         )
-        room = max(int(chosen.sum()), 50)
+        room = max(int(chosen.sum()), min(len(theta), self.risk.count) // 20, 50)
         if len(waiting) > room and restraint.penalty.sparse:
             urge = np.asarray(pressure)[waiting]
             waiting = waiting[urge >= np.partition(urge, -room)[-room]]
