@@ -96,13 +96,11 @@ def _explained(error: Exception) -> ErmError:
 def main() -> NoReturn:
     # Passes over the rows use the cores themselves, and idle BLAS threads spin while the imports run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
-    if "_ERM_COMPLETE" in os.environ:
-        erm.main(prog_name="erm")
 
     def terminate(number: int, _: object) -> NoReturn:
         raise SystemExit(128 + number)
 
-    # The imports alone make a million objects that are never garbage.
+    # The imports make a great many objects that are never garbage.
     gc.set_threshold(100_000)
     # These unwind as Ctrl-C does, so that temporary files go. One that is ignored, as by nohup, stays so.
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
@@ -112,7 +110,7 @@ def main() -> NoReturn:
     warnings.simplefilter("ignore", RuntimeWarning)
     _prepare_streams()
     try:
-        code = run(sys.argv[1:])
+        code = erm.main(prog_name="erm") if "_ERM_COMPLETE" in os.environ else run(sys.argv[1:])
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else 1
     _leave(code)
