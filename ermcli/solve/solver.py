@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cache, cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from threadpoolctl import ThreadpoolController
@@ -12,6 +12,7 @@ from threadpoolctl import ThreadpoolController
 from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.data.parts import MemoryParts
+from ermcli.errors import UsageError
 from ermcli.objective.loss import Loss
 from ermcli.objective.penalties import NoPenalty
 from ermcli.objective.penalty import Penalty
@@ -22,12 +23,21 @@ from ermcli.solve.locate import Effort, locate_from_afar
 from ermcli.solve.problem import Problem, Settings, Solution
 from ermcli.solve.start import cold_start
 
+if TYPE_CHECKING:
+    from ermcli.solve.nonconvex.lp import LpSolver
+    from ermcli.solve.nonconvex.zero_one import ZeroOneSolver
+
 
 class Solver:
     def __init__(
         self, problem: Problem, settings: Settings | None = None, data: Conditioned | None = None
     ) -> None:
         settings = settings or Settings()
+        if not (problem.loss.convex or problem.rows.in_memory):
+            raise UsageError(
+                f"--loss {problem.loss.name} needs the rows in memory. Raise --memory and leave out "
+                "--scheduler, or use --loss hinge."
+            )
         self.problem = problem
         self.settings = (
             replace(settings, solver=installed_solver(settings.solver)) if settings.solver else settings
@@ -46,10 +56,23 @@ class Solver:
     def _convex(self) -> ConvexSolver:
         return ConvexSolver(self.problem, self.settings, self.data)
 
+    @cached_property
+    def _nonconvex(self) -> "ZeroOneSolver | LpSolver | None":
+        """Imported late, since each is built on this class."""
+        if not self.problem.loss.convex:
+            from ermcli.solve.nonconvex.zero_one import ZeroOneSolver
+
+            return ZeroOneSolver(self.problem, self.settings, self.data)
+        if not self.problem.penalty.convex:
+            from ermcli.solve.nonconvex.lp import LpSolver
+
+            return LpSolver(self.problem, self.settings, self.data)
+        return None
+
     def solve(self, lam: float, start: Solution | None = None) -> Solution:
         """The optimum at λ. `start` is the solution of a nearby problem on the same columns."""
         with one_blas_thread():
-            return self._convex.solve(lam, start)
+            return (self._nonconvex or self._convex).solve(lam, start)
 
     def null_risk(self) -> float:
         """The least risk of a model with no weights."""
@@ -71,6 +94,8 @@ class Solver:
 
         Linear constraints other than signs are ignored.
         """
+        if self._nonconvex:
+            return self._nonconvex.largest_lambda()
         with one_blas_thread():
             task, _ = self._convex.task(1.0)
             restraint, penalty = task.restraint, task.restraint.penalty

@@ -1,0 +1,108 @@
+"""Conflicts: sets of rows that no allowed weights, however large, get all right.
+
+Write θ = u/s with s > 0. Each row, sign and constraint then asks that a linear form in (u, s) be at least
+zero, or above it. By Motzkin's theorem, either some point meets them all, or a non-negative mixture of the
+forms, a strict one among them, is zero. One non-negative least-squares problem finds whichever exists.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.optimize import nnls
+
+from ermcli.arrays import Array
+from ermcli.solve.nonconvex.deadline import Deadline
+from ermcli.solve.nonconvex.tally import Tally
+
+LARGEST_EFFORT = 2e8  # forms × coordinates × the lesser of the two: one call, which cannot be interrupted
+CANCELLED = 1e-13  # the share of its terms' size that a zero sum may keep
+
+
+class Finding(NamedTuple):
+    """Neither is given if rounding or size leaves the question open."""
+
+    conflict: Array | None = None
+    theta: Array | None = None
+
+
+class Conflicts:
+    def __init__(self, tally: Tally, deadline: Deadline) -> None:
+        self.tally, self.deadline = tally, deadline
+        self.live = np.flatnonzero(tally.live)
+        self.size = len(self.live) + 1
+        # A score of zero predicts the negative class, but an intercept can always move off it.
+        self.strict = ((tally.rows.target > 0) | tally.problem.intercept) & (not tally.goal)
+        restraint = tally.restraint
+        slack = np.column_stack([-restraint.matrix[:, self.live], restraint.bound])
+        signs = [
+            sign * np.eye(1, self.size, at)
+            for sign, limit in ((1, restraint.lower), (-1, restraint.upper))
+            for at in np.flatnonzero(limit[self.live] == 0)[: int(np.sqrt(LARGEST_EFFORT) / self.size) + 500]
+        ]
+        self.rules = np.vstack([slack, -slack[restraint.equal], *signs, np.eye(1, self.size, self.size - 1)])
+
+    def affordable(self, count: int) -> bool:
+        forms = count + len(self.rules)
+        return forms * self.size * min(forms, self.size) <= LARGEST_EFFORT
+
+    def examine(self, rows: Array, strict: Array | None = None) -> Finding:
+        """A conflict among these rows, or the point that gets them right by the widest margin."""
+        self.deadline.check()
+        if not self.affordable(len(rows)):
+            return Finding()
+        tally = self.tally
+        forms = np.column_stack([tally.design(rows)[:, self.live], tally.head_start[rows] - tally.goal])
+        forms = np.vstack([forms, self.rules])
+        wanted = np.r_[self.strict[rows] if strict is None else strict, np.zeros(len(self.rules) - 1), 1.0]
+        system = np.vstack([forms.T, wanted])
+        try:
+            mixture, miss = nnls(system, np.eye(1, len(system), self.size)[0], maxiter=20 * sum(system.shape))
+        except RuntimeError:
+            return Finding()
+        used = np.flatnonzero(mixture > 1e-14 * mixture.max())
+        if miss <= 1e-9 * mixture.sum() and self._cancels(forms[used], mixture[used], wanted[used]):
+            return Finding(conflict=rows[used[used < len(rows)]])
+        point = np.linalg.lstsq(forms[used], wanted[used])[0]
+        if not point[-1] > 0:
+            return Finding()
+        theta = np.zeros(len(tally.live))
+        theta[self.live] = point[:-1] / point[-1]
+        return Finding(theta=theta * (np.abs(theta) > 1e-14 * np.abs(theta).max()))
+
+    @staticmethod
+    def _cancels(forms: Array, mixture: Array, strict: Array) -> bool:
+        sizes = np.maximum(mixture @ np.abs(forms), 1e-2 * mixture.sum() * forms.any(axis=0))
+        return bool(
+            mixture @ strict > 1e-9 * mixture.sum() and (np.abs(mixture @ forms) <= CANCELLED * sizes).all()
+        )
+
+    def separate(self, rows: Array) -> Finding:
+        """Like `examine`, and offers the point, with as few rows on the boundary as can be."""
+        tally, strict = self.tally, np.full(len(rows), not self.tally.goal)
+        while (found := self.examine(rows, strict)).conflict is not None:
+            yielding = strict & ~self.strict[rows] & np.isin(rows, found.conflict)
+            if not yielding.any():
+                return found
+            strict &= ~yielding
+        if found.theta is not None and not tally.goal:
+            tally.offer(found.theta)
+            if not strict.all():
+                # Only round weights give a score of exactly zero. The factor is a multiple of 1 to 16.
+                rounded = np.round(found.theta * 720720 / (np.abs(found.theta).max() or 1.0)) / 2**19
+                for theta in (found.theta, np.round(found.theta * 2**30) / 2**30, rounded):
+                    tally.offer(theta, on_edge=True)
+        return found
+
+    def disjoint(self, queue: Array, found: list[Array]) -> None:
+        """Add conflicts with no row in common to `found`, each from as early in the queue as may be."""
+        reach = 2 * self.size
+        while len(queue):
+            conflict = self.examine(queue[:reach]).conflict
+            if conflict is not None and len(conflict):
+                found.append(conflict)
+                queue = np.concatenate([queue[:reach][~np.isin(queue[:reach], conflict)], queue[reach:]])
+                reach = max(reach - len(conflict), self.size)
+            elif reach < len(queue) and self.affordable(reach):
+                reach += max(reach // 3, 2)
+            else:
+                return

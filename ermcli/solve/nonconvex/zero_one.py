@@ -1,0 +1,214 @@
+"""The zero-one loss: search for good weights, and bound how good any weights can be."""
+
+from contextlib import suppress
+from functools import cached_property
+
+import numpy as np
+
+from ermcli import progress
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.solve.condition import Conditioned
+from ermcli.solve.nonconvex.conflicts import Conflicts
+from ermcli.solve.nonconvex.deadline import Deadline, OutOfTime
+from ermcli.solve.nonconvex.line_search import best_on_line, descend
+from ermcli.solve.nonconvex.master import Master
+from ermcli.solve.nonconvex.refits import AT_THE_MARGIN, Refits
+from ermcli.solve.nonconvex.reweight import convex_relaxation
+from ermcli.solve.nonconvex.tally import Tally, distinct_rows
+from ermcli.solve.problem import Certificate, Problem, Settings, Solution
+from ermcli.solve.restraint import build_restraint
+from ermcli.solve.solver import Solver
+from ermcli.solve.start import feasible_weights
+
+SWEEP_SHARE = 1 / 30  # of the time limit, for one fit of many
+CLOSABLE_ROWS = 40  # branching has no hope of closing a gap of more rows than this
+
+
+class ZeroOneSolver:
+    def __init__(self, problem: Problem, settings: Settings, data: Conditioned) -> None:
+        self.problem, self.settings, self.data = problem, settings, data
+
+    @cached_property
+    def _rows(self) -> Block:
+        return distinct_rows(self.problem, self.data)
+
+    def solve(self, lam: float, start: Solution | None = None) -> Solution:
+        problem, settings, scaling = self.problem, self.settings, self.data.scaling
+        deadline = Deadline(settings.time_limit * (SWEEP_SHARE if settings.sweep else 1.0))
+        tally = Tally(problem, self.data, self._rows, lam)
+        search = Search(tally, settings, deadline)
+        with suppress(OutOfTime):
+            search.run(None if start is None else scaling.point_of(start.weights, start.intercept))
+        weights, intercept = scaling.table_weights(tally.best)
+
+        def errors(block: Block) -> float:
+            margins = block.target * block.scores(weights, intercept)
+            return block.weighted(tally.wrong(margins, block.target)).sum()
+
+        risk = float(problem.rows.total(errors) / self.data.mass)
+        penalty = tally.restraint.penalty.value(tally.best)
+        bound = min(search.bound, risk + penalty)
+        gap = search.gap(risk + penalty)
+        certificate = (
+            Certificate("optimal", gap, search.source)
+            if gap <= settings.tol
+            else Certificate("best-found", gap, search.source, bound)
+        )
+        order = np.arange(scaling.width) if problem.order is None else problem.order
+        constant = [problem.names[at] for at in order if not tally.live[at] and tally.restraint.free[at]]
+        return Solution(weights, intercept, risk, penalty, certificate, constant)
+
+    def largest_lambda(self) -> float:
+        """Weights gain nothing until they span both margins, and then the null risk at most."""
+        features, scaling = self._rows.features, self.data.scaling
+        high, low = features.dense.max(axis=0), features.dense.min(axis=0)
+        if features.sparse is not None:
+            high = np.append(high, features.sparse.max(axis=0).toarray())
+            low = np.append(low, features.sparse.min(axis=0).toarray())
+        if self.problem.intercept:
+            reach, gain = (high - low) / 2, Solver(self.problem, self.settings, self.data).null_risk()
+        else:  # with no weights, every margin is below 1
+            reach, gain = np.maximum(high, -low), 1.0
+        penalty = build_restraint(convex_relaxation(self.problem), scaling, 1.0).penalty
+        slope = np.append(reach / scaling.scale, 0.0) * ~penalty.exempt
+        return gain * (
+            float(penalty.pressure(slope).max()) if penalty.unit.any() else 4 * penalty.conjugate(slope)
+        )
+
+
+class Search:
+    """Its steps are counted and never timed, so a search that ends by itself is repeatable."""
+
+    def __init__(self, tally: Tally, settings: Settings, deadline: Deadline) -> None:
+        self.tally, self.settings, self.deadline = tally, settings, deadline
+        self.rng = np.random.default_rng(settings.seed)
+        self.refits, self.conflicts = Refits(tally, deadline), Conflicts(tally, deadline)
+        self.master = Master(tally, deadline, settings.seed)
+        self.bound, self.source = 0.0, "erm-search"
+        self.relaxed_best = np.inf  # with l1 in place of an lp penalty below it, no bound can pass this
+
+    def gap(self, objective: float) -> float:
+        return max(1 - self.bound / objective, 0.0) if objective else 0.0
+
+    @property
+    def proven(self) -> bool:
+        return self.gap(self.tally.objective) <= self.settings.tol
+
+    def run(self, start: Array | None) -> None:
+        tally = self.tally
+        progress.report("Fitting convex losses to start from")
+        self._offer_plain()
+        if not tally.live[:-1].any():  # one line holds every model
+            self.bound = tally.objective
+            return
+        points = [*self.refits.starts(), *([] if start is None else [start])]
+        points.sort(key=tally.offer)
+        self._settle(tally.best)
+        self._pack(self._mixed())
+        for theta in points:
+            self._improve(theta)
+        stalled = 0
+        while not self.proven:
+            before = tally.objective - self.bound
+            self._improve(self.refits.peeled(tally.best, self.rng))
+            self._cut_shares()
+            stalled = 0 if tally.objective - self.bound < 0.98 * before else stalled + 1
+            closable = (tally.objective - self.bound) * len(tally.rows) <= CLOSABLE_ROWS
+            if stalled >= 1 + len(tally.rows) // 50 and closable:
+                self._branch()
+                return
+
+    def _offer_plain(self) -> None:
+        """The least weights that the constraints allow, with the best intercept."""
+        tally, constraints = self.tally, self.tally.problem.constraints
+        theta = np.zeros(len(tally.live))
+        if constraints is not None:
+            theta[:-1] = feasible_weights(constraints, tally.scaling.scale) * tally.scaling.scale
+        tally.best = theta
+        tally.offer(theta)
+        if tally.problem.intercept:
+            level = np.eye(1, len(theta), len(theta) - 1)[0]
+            for point in (
+                best_on_line(tally, theta, tally.margins(theta), level),
+                theta - level,
+                theta + level,
+            ):
+                tally.offer(point)
+
+    def _raise_bound(self, bound: float) -> None:
+        if grain := self.tally.grain:
+            bound = np.ceil(bound / grain - 1e-4) * grain
+        self.bound = max(self.bound, float(bound))
+
+    def _improve(self, theta: Array) -> None:
+        if not self.proven:
+            progress.report("Searching for fewer errors", self.deadline.fraction)
+            self._settle(descend(self.tally, theta, self.rng, self.deadline))
+
+    def _settle(self, theta: Array) -> None:
+        """The best weights for the rows that this point gets right."""
+        tally = self.tally
+        if tally.goal:
+            self._price(np.flatnonzero(tally.margins(theta) >= 1 - AT_THE_MARGIN))
+        else:
+            self.conflicts.separate(np.flatnonzero(~tally.given_up(theta)))
+
+    def _price(self, kept: Array) -> bool:
+        if not len(kept) or (price := self.refits.price(kept)) is None:
+            return False
+        if self.tally.margins(price.theta)[kept].min() >= 1 - AT_THE_MARGIN:
+            self.relaxed_best = min(self.relaxed_best, price.least + 1 - self.tally.shares[kept].sum())
+        self.master.geometry.touch(price.theta)
+        return self.master.learn(price.rows, price.least)
+
+    def _mixed(self) -> Array:
+        """The rows in random order, but with the wrong ones, which every conflict needs, spread early."""
+        wrong = self.tally.margins(self.tally.best) <= 0
+        return np.argsort(self.rng.random(len(wrong)) * np.where(wrong, 0.7, 1.0))
+
+    def _pack(self, queue: Array) -> bool:
+        """Learn disjoint conflicts, which are a bound by themselves. Whether any was news."""
+        found: list[Array] = []
+        try:
+            if not self.proven:
+                self.conflicts.disjoint(queue, found)
+        finally:
+            self._raise_bound(sum(self.tally.shares[rows].min() for rows in found))
+        return sum(self.master.learn(rows) for rows in found) > 0
+
+    def _cut_shares(self) -> None:
+        """Let rows be given up in part, and find the conflicts that this still leaves uncovered."""
+        for _ in range(5):
+            if self.proven or not self.master.prices:
+                return
+            proposal = self.master.solve(self.tally.objective, whole=False)
+            self._raise_bound(proposal.bound)
+            if proposal.given_up is None:
+                return
+            for _ in range(2):
+                self._pack(np.argsort(proposal.given_up + 0.05 * self.rng.random(len(proposal.given_up))))
+
+    def _branch(self) -> None:
+        """Ask for any choice of rows that might be better, until there is none or nothing more is learnt."""
+        tally, self.source = self.tally, "HIGHS"
+        while not self.proven:
+            self.deadline.check()
+            best = min(tally.objective, self.relaxed_best)
+            cutoff = best - (0.999 * tally.grain or best * self.settings.tol / 2)
+            proposal = self.master.solve(cutoff, whole=True)
+            self._raise_bound(proposal.bound)
+            if proposal.given_up is None:
+                return
+            kept = np.flatnonzero(proposal.given_up < 0.5)
+            if proposal.theta is not None:
+                self.master.geometry.touch(proposal.theta)
+            found = self.conflicts.separate(kept)
+            if found.conflict is not None:
+                news = self.master.learn(found.conflict)
+                for _ in range(10):
+                    self._pack(self.rng.permutation(kept))
+            else:
+                news = bool(tally.goal) and self._price(kept)
+            if not news and min(tally.objective, self.relaxed_best) >= best:
+                return
