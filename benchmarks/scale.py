@@ -1,6 +1,6 @@
 """What a fit costs on disk and on a Dask cluster, beside the same fit in memory.
 
-    python benchmarks/scale.py disk      # a matrix five times --memory 600MB; needs 7 GB of free disk
+    python benchmarks/scale.py disk      # a matrix five times --memory 600MB; needs 10 GB of free disk
     python benchmarks/scale.py cluster   # one worker against two, on loopback
 
 Every fit runs in a process of its own, so that its peak memory is its own.

@@ -1,11 +1,14 @@
 """Parts kept in private temporary files, and mapped into memory for the length of one call."""
 
+import io
 import mmap
 import pickle
 import weakref
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
+
+import numpy as np
 
 from ermcli.data.chunk import Chunk
 from ermcli.data.memory import Budget
@@ -17,6 +20,14 @@ ROW_OVERHEAD = 40
 ALIGNMENT = 64
 # Smaller arrays, such as a block's target, are copied on loading: a result that keeps one holds no file open.
 MAPPED_BYTES = 600_000
+
+
+class _Pickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        # NumPy offers only a contiguous array as a buffer, and only a buffer can be mapped.
+        if isinstance(value, np.ndarray) and not value.flags.forc:
+            return value.copy(order="K").__reduce_ex__(5)
+        return NotImplemented
 
 
 class Spill:
@@ -32,10 +43,11 @@ class Spill:
                 buffers.append(buffer.raw())
             return not is_large
 
-        pickled = pickle.dumps(part, protocol=5, buffer_callback=in_band)
+        pickled = io.BytesIO()
+        _Pickler(pickled, protocol=5, buffer_callback=in_band).dump(part)
         self.extents = []
         with writing(), path.open("wb") as file:
-            for data in (memoryview(pickled), *buffers):
+            for data in (pickled.getbuffer(), *buffers):
                 self.extents.append(slice(file.tell(), file.tell() + len(data)))
                 file.write(data)
                 file.write(bytes(-len(data) % ALIGNMENT))

@@ -75,10 +75,7 @@ def encode_counted(table: Table, encoding: Encoding, strict: bool = False) -> En
     The weight column is used if the table has it. Raises DataError if no row can be used.
     """
     encoder = Encoder(table.header, encoding, strict, table.rows)
-    # Blocks that are mere views of the chunks need not be kept a second time.
-    is_view = table.rows == table.size and table.census.others.keys() <= {encoder.selection.target}
-    is_view = is_view and not encoding.categories and not encoding.rows_dropped
-    pairs = (table.parts.view if is_view else table.parts.store)(encoder.block)
+    pairs = table.parts.store(encoder.block)
     findings = pairs.total(itemgetter(1))
     notes = [*table.notes, *dropped_notes(findings.dropped), *findings.cell_notes()]
     if not findings.used:

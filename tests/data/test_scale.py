@@ -53,6 +53,11 @@ def test_memo_does_not_outlive_a_pass_on_disk(write, on_disk):
         assert blocks.total(lambda block: len(block.memo)) == 0
 
 
+def test_spilled_numbers_are_mapped_not_copied(write, on_disk):
+    with open_table(write("a,b,y\n" + "1.5,2,3\n" * 30)) as table:
+        assert list(table.parts.map(lambda chunk: chunk.numbers.flags.writeable)) == [False]
+
+
 def test_full_disk(write, on_disk, monkeypatch):
     path, real_open = write(TEXT), Path.open
 
