@@ -26,68 +26,70 @@ class Geometry:
         bundles = self.penalty.bundles
         self.pieces = np.arange(len(tally.live)) if bundles is None else bundles
         self.tangents: list[tuple[int, Array, float]] = []
+        self.outlined = False
         self.useful = bool(tally.goal) and len(tally.live) <= WIDEST
 
     def touch(self, theta: Array) -> None:
-        """Add each piece's tangent near this point."""
+        """Add each piece's tangent at a point next to this one, where the proximal map gives a slope."""
         if not self.useful:
             return
         penalty = self.penalty
-        stiffness = penalty.lam * penalty.unit**2 + penalty.square
-        near = penalty.prox(
-            theta, penalty.metric(1e-7 / np.where(stiffness > 0, stiffness, 1.0) * self._step(theta))
-        )
+        size = np.abs(penalty.unit * theta).max() or 1.0
+        stiffness = penalty.lam * penalty.unit**2 / size + penalty.square
+        near = penalty.prox(theta, penalty.metric(1e-5 / np.where(stiffness > 0, stiffness, 1.0)))
         for piece in np.unique(self.pieces[(near.point != 0) & ~penalty.exempt]):
             point, slope = (values * (self.pieces == piece) for values in (near.point, near.slope))
             self.tangents.append((piece, slope, penalty.value(point) - slope @ point))
 
-    def _step(self, theta: Array) -> float:
-        return float(np.abs(self.penalty.unit * theta).max()) or 1.0
-
-    def links(self, given_up: Any, paid: Any, unit: float) -> tuple[Any, list[Any]]:
-        """A variable for θ, if there is a box, and the conditions on it. `paid` is the penalty over `unit`."""
+    def links(self, given_up: Any, spent: Any, budget: float) -> tuple[Any, list[Any]]:
+        """A variable for θ, if there is a box, and its conditions. The penalty is `spent` × `budget`."""
         import cvxpy as cp
 
-        tally, box = self.tally, self._box()
-        if not self.useful:
+        if not (self.useful and budget):
             return None, []
+        tally, box = self.tally, self._box(budget)
         design = tally.design(np.arange(len(tally.rows)))
-        bounded = box <= LARGEST_REACH
-        reach = np.abs(design[:, :-1]) @ np.minimum(box[:-1], 1e100) + np.abs(1 - tally.head_start)
-        # Beyond the largest reach, the intercept alone decides every row, so going further gains nothing.
-        box[-1] = reach.max() * tally.problem.intercept
+        reach = self._reach(design, budget) + np.abs(1 - tally.head_start)
+        # Beyond the largest reach the intercept alone decides every row, so going further gains nothing.
+        box[-1] = reach.max() if tally.problem.intercept else 0.0
         reach += box[-1]
         linked = np.flatnonzero(reach <= LARGEST_REACH)
         if not len(linked):
             return None, []
-        if not self.tangents:
-            self.touch(tally.best)
-            for size in 0.6 ** np.arange(10 if self.penalty.square.any() else 1):
-                for at in np.flatnonzero(bounded & tally.live & ~self.penalty.exempt):
-                    for sign in (1, -1):
-                        self.touch(sign * size * box[at] * np.eye(1, len(box), at)[0])
-        theta, parts = (
-            cp.Variable(len(box), bounds=[-box, box]),
-            cp.Variable(self.pieces.max() + 1, nonneg=True),
-        )
+        if not self.outlined:
+            self._outline(box)
+        theta = cp.Variable(len(box), bounds=[-box, box])
+        parts = cp.Variable(self.pieces.max() + 1, nonneg=True)
         margins = design[linked] @ theta + tally.head_start[linked]
         conditions = [
             margins >= 1 - cp.multiply(reach[linked], given_up[linked]),
-            cp.sum(parts) <= paid,
+            cp.sum(parts) <= spent,
             *restraint_in_cvxpy(self.rules, theta)[1],
         ]
         if self.tangents:
             pieces, slopes, heights = map(np.array, zip(*self.tangents, strict=True))
-            conditions.append(parts[pieces] >= sparse.csr_array(slopes / unit) @ theta + heights / unit)
+            conditions.append(parts[pieces] >= sparse.csr_array(slopes / budget) @ theta + heights / budget)
         return theta, conditions
 
-    def _box(self) -> Array:
-        """The size at which one weight's penalty alone is the best objective so far."""
-        budget, slope, square = (
-            self.tally.objective,
-            self.penalty.lam * self.penalty.unit,
-            self.penalty.square,
-        )
+    def _outline(self, box: Array) -> None:
+        """First tangents along each axis. Where the penalty is a norm, one each way is exact."""
+        self.outlined = True
+        for size in 0.7 ** np.arange(10 if self.penalty.square.any() else 1):
+            for at in np.flatnonzero(self.tally.live & ~self.penalty.exempt):
+                for sign in (1, -1):
+                    self.touch(sign * size * box[at] * np.eye(1, len(box), at)[0])
+
+    def _box(self, budget: float) -> Array:
+        """The size at which one weight alone uses up the budget."""
+        slope, square = self.penalty.lam * self.penalty.unit, self.penalty.square
         with np.errstate(divide="ignore"):
             box = 2 * budget / (slope + np.sqrt(slope**2 + 4 * square * budget))
         return np.where(self.tally.live, box, 0.0)
+
+    def _reach(self, design: Array, budget: float) -> Array:
+        """How far weights within the budget can move each margin, by Hölder's inequality."""
+        penalty, slopes = self.penalty, design * (np.arange(design.shape[1]) < design.shape[1] - 1)
+        by_norm = budget * np.array([penalty.pressure(row).max() for row in slopes])
+        with np.errstate(divide="ignore"):
+            squares = np.divide(slopes**2, penalty.square, out=np.zeros_like(slopes), where=slopes != 0)
+        return np.fmin(by_norm, np.sqrt(budget * squares.sum(axis=1)))

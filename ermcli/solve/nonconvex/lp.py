@@ -57,7 +57,7 @@ class LpSolver:
         share = min(SAMPLE_ROWS / data.count, problem.rows.room / (48 * max(data.cells, 1)))
         if share > 0.5:
             return None
-        drawn = problem.rows.map(lambda block: block.rows(np.flatnonzero(lottery(block) < share)))
+        drawn = problem.rows.map(lambda block: block.rows(np.flatnonzero(lottery(block.ids) < share)))
         problem = replace(problem, rows=MemoryParts([Block.stack(list(drawn))]))
         return problem, condition(problem.rows, problem.names, problem.intercept, problem.classes)
 

@@ -38,42 +38,57 @@ class Master:
             self.prices[key] = price
         return news
 
-    def solve(self, cutoff: float, whole: bool) -> Proposal:
-        """Any choice within `cutoff` if rows are given up `whole`; else the best choice of shares."""
+    def relaxed(self) -> Proposal:
+        """The least risk if rows may be given up in part."""
+        import cvxpy as cp
+
+        given_up = cp.Variable(len(self.tally.rows), bounds=[0, 1])
+        conflicts = [rows for rows, price in self.prices.items() if price == np.inf]
+        if not conflicts:
+            return Proposal(0.0)
+        members, unit = self._members(conflicts), self.tally.shares.mean()
+        proposal = self._solved((self.tally.shares / unit) @ given_up, [members @ given_up >= 1], given_up)
+        if proposal.given_up is not None and len(conflicts) > 2 * len(self.tally.rows):
+            # Conflicts that are amply covered slow every later step, and can be found again.
+            for at in np.flatnonzero(members @ proposal.given_up > 1.3):
+                del self.prices[conflicts[at]]
+        return proposal._replace(bound=proposal.bound * unit)
+
+    def better(self, cutoff: float, least_risk: float) -> Proposal:
+        """Any choice of whole rows whose objective may be within `cutoff`."""
         import cvxpy as cp
 
         tally = self.tally
-        unit = tally.grain or tally.objective / OBJECTIVE_SIZE
-        given_up = cp.Variable(len(tally.rows), boolean=whole, bounds=None if whole else [0, 1])
-        paid = cp.Variable(bounds=[0, OBJECTIVE_SIZE * tally.goal])
+        unit = (0.0 if tally.goal else tally.grain) or tally.objective / OBJECTIVE_SIZE
+        budget = max(tally.objective - least_risk, 0.0) * tally.goal  # the most that the penalty can be
+        given_up, paid = cp.Variable(len(tally.rows), boolean=True), cp.Variable(bounds=[0, budget / unit])
         cost = (tally.shares / unit) @ given_up + paid
-        conditions = [cost <= cutoff / unit] if whole else []
+        theta, conditions = self.geometry.links(given_up, paid * unit / (budget or 1.0), budget)
         if self.prices:
-            sizes = [len(rows) for rows in self.prices]
-            members = sparse.csr_array(
-                (np.ones(sum(sizes)), np.concatenate(list(self.prices)), np.append(0, np.cumsum(sizes))),
-                shape=(len(sizes), len(tally.rows)),
-            )
             prices = np.array(list(self.prices.values())) / unit
-            # A price above the best objective rules the set out as a conflict would.
-            worth = np.where(prices > 1.001 * tally.objective / unit, 0.0, 1 / np.maximum(prices, 1.0))
-            needed = np.minimum(prices, 1.0)
-            conditions.append(members @ given_up + worth * paid >= needed)
-        theta = None
-        if whole:
-            theta, links = self.geometry.links(given_up, paid, unit)
-            conditions += links
+            # A price beyond the budget rules the rows out as a conflict would.
+            worth = np.where(prices > 1.001 * budget / unit, 0.0, 1 / np.maximum(prices, 1.0))
+            covered = self._members(list(self.prices)) @ given_up + worth * paid
+            conditions.append(covered >= np.minimum(prices, 1.0))
+        proposal = self._solved(cost, [*conditions, cost <= cutoff / unit], given_up, theta)
+        return proposal._replace(bound=min(proposal.bound * unit, cutoff))
+
+    def _members(self, sets: list[tuple[int, ...]]) -> Any:
+        starts = np.cumsum([0, *map(len, sets)])
+        shape = len(sets), len(self.tally.rows)
+        return sparse.csr_array((np.ones(starts[-1]), np.concatenate(sets).astype(int), starts), shape=shape)
+
+    def _solved(self, cost: Any, conditions: list[Any], *variables: Any) -> Proposal:
+        import cvxpy as cp
+
+        self.deadline.check()
         data = cp.Problem(cp.Minimize(cost), conditions).get_problem_data("HIGHS")[0]
-        bound, values = self._run(data, whole)
-        bound = min(bound * unit, cutoff) if whole else bound * unit
+        bound, values = self._run(data, whole=bool(data["bool_vars_idx"]))
         if values is None:
             return Proposal(bound)
         starts = data["param_prob"].var_id_to_col
-        shares, point = (
-            None if variable is None else values[starts[variable.id] :][: variable.size]
-            for variable in (given_up, theta)
-        )
-        return Proposal(bound, shares, point)
+        found = [values[starts[each.id] :][: each.size] for each in variables if each is not None]
+        return Proposal(bound, *found)
 
     def _run(self, data: dict[str, Any], whole: bool) -> tuple[float, Array | None]:
         """The bound and the point. Through cvxpy's own call, HiGHS could not be interrupted."""
@@ -89,6 +104,14 @@ class Master:
             "mip_abs_gap": 0.0,
             "mip_feasibility_tolerance": 1e-8,
             "mip_max_improving_sols": 1,
+            # The search has found good points already, so the time is better spent on the bound.
+            "mip_heuristic_effort": 0.0,
+            "mip_heuristic_run_rins": False,
+            "mip_heuristic_run_rens": False,
+            "mip_heuristic_run_root_reduced_cost": False,
+            "mip_heuristic_run_feasibility_jump": False,
+            "mip_allow_restart": False,
+            "mip_allow_cut_separation_at_nodes": False,
         }
         for name, value in options.items():
             highs.setOptionValue(name, value)

@@ -51,10 +51,10 @@ class Tally:
 
     @cached_property
     def grain(self) -> float:
-        """A number of which every objective is a multiple, or 0."""
+        """A number of which every risk is a multiple, or 0."""
         masses = self.rows.weighted(np.ones(len(self.rows)))
         for unit in (masses.min(), 1.0):
-            if not self.goal and np.abs(masses / unit - np.round(masses / unit)).max() < 1e-12:
+            if np.abs(masses / unit - np.round(masses / unit)).max() < 1e-12:
                 return float(unit / self.rows.mass)
         return 0.0
 

@@ -85,7 +85,7 @@ class Search:
         self.rng = np.random.default_rng(settings.seed)
         self.refits, self.conflicts = Refits(tally, deadline), Conflicts(tally, deadline)
         self.master = Master(tally, deadline, settings.seed)
-        self.bound, self.source = 0.0, "erm-search"
+        self.bound, self.least_risk, self.source = 0.0, 0.0, "erm-search"
         self.relaxed_best = np.inf  # with l1 in place of an lp penalty below it, no bound can pass this
 
     def gap(self, objective: float) -> float:
@@ -136,10 +136,13 @@ class Search:
             ):
                 tally.offer(point)
 
-    def _raise_bound(self, bound: float) -> None:
-        if grain := self.tally.grain:
-            bound = np.ceil(bound / grain - 1e-4) * grain
-        self.bound = max(self.bound, float(bound))
+    def _rounded_up(self, risk: float) -> float:
+        grain = self.tally.grain
+        return float(np.ceil(risk / grain - 1e-4) * grain if grain else risk)
+
+    def _raise_least_risk(self, risk: float) -> None:
+        self.least_risk = max(self.least_risk, self._rounded_up(risk))
+        self.bound = max(self.bound, self.least_risk)
 
     def _improve(self, theta: Array) -> None:
         if not self.proven:
@@ -174,16 +177,16 @@ class Search:
             if not self.proven:
                 self.conflicts.disjoint(queue, found)
         finally:
-            self._raise_bound(sum(self.tally.shares[rows].min() for rows in found))
+            self._raise_least_risk(sum(self.tally.shares[rows].min() for rows in found))
         return sum(self.master.learn(rows) for rows in found) > 0
 
     def _cut_shares(self) -> None:
         """Let rows be given up in part, and find the conflicts that this still leaves uncovered."""
         for _ in range(5):
-            if self.proven or not self.master.prices:
+            if self.proven:
                 return
-            proposal = self.master.solve(self.tally.objective, whole=False)
-            self._raise_bound(proposal.bound)
+            proposal = self.master.relaxed()
+            self._raise_least_risk(proposal.bound)
             if proposal.given_up is None:
                 return
             for _ in range(2):
@@ -195,9 +198,9 @@ class Search:
         while not self.proven:
             self.deadline.check()
             best = min(tally.objective, self.relaxed_best)
-            cutoff = best - (0.999 * tally.grain or best * self.settings.tol / 2)
-            proposal = self.master.solve(cutoff, whole=True)
-            self._raise_bound(proposal.bound)
+            cutoff = best - (0.999 * tally.grain * (not tally.goal) or best * self.settings.tol / 2)
+            proposal = self.master.better(cutoff, self.least_risk)
+            self.bound = max(self.bound, proposal.bound if tally.goal else self._rounded_up(proposal.bound))
             if proposal.given_up is None:
                 return
             kept = np.flatnonzero(proposal.given_up < 0.5)
