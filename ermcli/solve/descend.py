@@ -124,7 +124,9 @@ class Descender:
         rounding = self.task.risk.scaling.rounding(candidate.theta)
         noise = here.curvature * rounding**2 / 16
         stalled = gain > last_gain / 2 and gain <= 1e-14 * self.objective + 100 * noise
-        return stalled or not gain > max(self.goal * self.objective + noise, 0.03 * here.unrest)
+        # At a kink the gap is of the first order in the error and the gain of the second, so it sets no goal.
+        goal = 0.03 * here.unrest if candidate.width else self.goal * self.objective
+        return stalled or not gain > goal + noise
 
     def _search(
         self,

@@ -130,9 +130,10 @@ def locate(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
 
 
 def _is_direct(task: Task, candidate: Candidate) -> bool:
-    """Whether Newton's equations are solved by a factorisation."""
+    """Whether Newton's equations are solved by a factorisation, or are so nearly diagonal that they might be."""
     risk = task.risk
-    return risk.count <= FEW_ROWS or risk.precise or risk.holds_gram(int(task.support(candidate.theta).sum()))
+    size = int(task.support(candidate.theta).sum())
+    return risk.count <= FEW_ROWS or risk.precise or 0 < risk.sparse_entries <= 4 or risk.holds_gram(size)
 
 
 def _through_interior(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
@@ -162,24 +163,36 @@ def _within_band(
     task: Task, candidate: Candidate, band: int, objective: float, effort: Effort
 ) -> Candidate | None:
     """Finish on the rows nearest a corner, trusting the others to keep to their side. None if they do not."""
-    risk, width = task.risk, candidate.width
-    if not (risk.loss.piecewise_linear or risk.holds_gram(len(task.everything))):
+    risk, loss = task.risk, task.risk.loss
+    if not (loss.piecewise_linear or risk.holds_gram(len(task.everything))):
         return None
-    for _ in range(5):
-        chosen, distance = nearest_rows(risk, candidate.point, band)
-        if distance < 0.02 * width * risk.loss.slope_range:
-            return None  # so many rows are tied that each needs its multiplier
-        reduction = reduce(task, candidate, Smoothing(risk.loss), chosen, task.live)
+    chosen, distance = nearest_rows(risk, candidate.point, band)
+    if distance < 0.02 * candidate.width * loss.slope_range:
+        return None  # so many rows are tied that each needs its multiplier
+    for _ in range(6):
+        reduction = reduce(task, candidate, Smoothing(loss), chosen, task.live)
         # The rows left out are straight lines to the reduced task, which may then have no minimum.
         bounded = replace(effort, sample=False, bands=0, floor=objective * 0.9)
         found = reduction.expanded(locate(reduction.task, candidate, bounded))
         value, gap = risk.value_and_gap(found.point, found.multipliers)
         value += task.restraint.penalty.value(found.theta)
-        if not value <= objective * (1 + 1e-12):
-            return None
-        if gap <= 10 * effort.gap * value and (
-            risk.loss.piecewise_linear or objective - value <= 1e-9 * value
-        ):
+        if gap <= 10 * effort.gap * value and (loss.piecewise_linear or abs(objective - value) <= 1e-9 * value):
             return found
-        candidate, objective = replace(found, width=width / 4), value
+        chosen = _with_strays(risk, chosen, candidate.point, found.point)
+        if risk.rows.total(lambda block, chosen=chosen: int(chosen.of(block).sum())) > min(3 * band, risk.gatherable):
+            return None
+        if value < objective and not loss.piecewise_linear:  # the others' Newton model moves along
+            candidate, objective = replace(found, width=candidate.width), value
     return None
+
+
+def _with_strays(risk: Risk, chosen: PerRow, start: Point, end: Point) -> PerRow:
+    """The mask, and the rows that moved far enough between two points to reach a corner, or nearly."""
+    loss = risk.loss
+
+    def widened(block: Block, marked: Array) -> Array:
+        before, after = start.scores(block), end.scores(block)
+        beyond = after + (after - before) / 2
+        return marked | (loss.corner_distance(before, block.target) + loss.corner_distance(beyond, block.target) <= 1.001 * np.abs(beyond - before))
+
+    return chosen.then(widened)

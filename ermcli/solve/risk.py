@@ -79,6 +79,11 @@ class Risk:
         """Whether the resolution is finer than a Gram matrix offers, so that QR is needed."""
         return self.resolution < 1e-15
 
+    @property
+    def sparse_entries(self) -> float:
+        """In an average row."""
+        return self.cells / max(self.count, 1) - self.dense_width
+
     def at(self, theta: Array) -> Point:
         return Point(self.scaling, theta)
 
@@ -156,7 +161,7 @@ class Risk:
         limit = DENSE_GRAM_SIZE if mostly_dense else SPARSE_GRAM_SIZE
         wide = size > max(3 * self.count * self.scaling.classes, 300)
         # A sparse row costs the square of its entries, which conjugate gradients avoid.
-        entries = self.cells / max(self.count, 1) - self.dense_width
+        entries = self.sparse_entries
         if not mostly_dense and entries > 30 and self.count * entries**2 > 5e7:
             limit = 100
         return size <= limit and not wide and 80 * size * size <= self.rows.room

@@ -73,7 +73,9 @@ class Task:
         waiting = np.flatnonzero(
             ~chosen & (wish != 0) & (pressure > (1 if restraint.penalty.bundles is None else 0.9))
         )
-        room = max(int(chosen.sum()), min(len(theta), self.risk.count) // 20, 50)
+        # Double the set, but go gently as it nears the number of rows, past which the model is singular.
+        used, rows = int(chosen.sum()), self.risk.count * self.risk.scaling.classes or len(theta)
+        room = max(min(used, (rows - used) // 2), min(len(theta), rows) // 20, min(50, rows // 8 + 5))
         if len(waiting) > room and restraint.penalty.sparse:
             urge = np.asarray(pressure)[waiting]
             waiting = waiting[urge >= np.partition(urge, -room)[-room]]
