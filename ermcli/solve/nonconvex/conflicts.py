@@ -14,7 +14,7 @@ from ermcli.arrays import Array
 from ermcli.solve.nonconvex.deadline import Deadline
 from ermcli.solve.nonconvex.tally import Tally
 
-LARGEST_EFFORT = 2e8  # forms × coordinates × the lesser of the two: one call, which cannot be interrupted
+LARGEST_EFFORT = 2e7  # arithmetic in one least-squares call, which cannot be interrupted
 CANCELLED = 1e-13  # the share of its terms' size that a zero sum may keep
 
 
@@ -34,16 +34,16 @@ class Conflicts:
         self.strict = ((tally.rows.target > 0) | tally.problem.intercept) & (not tally.goal)
         restraint = tally.restraint
         slack = np.column_stack([-restraint.matrix[:, self.live], restraint.bound])
-        signs = [
-            sign * np.eye(1, self.size, at)
-            for sign, limit in ((1, restraint.lower), (-1, restraint.upper))
-            for at in np.flatnonzero(limit[self.live] == 0)[: int(np.sqrt(LARGEST_EFFORT) / self.size) + 500]
-        ]
-        self.rules = np.vstack([slack, -slack[restraint.equal], *signs, np.eye(1, self.size, self.size - 1)])
+        sides = (restraint.lower[self.live] == 0, restraint.upper[self.live] == 0)
+        self.rule_count = len(slack) + int(restraint.equal.sum()) + int(np.sum(sides)) + 1
+        if self.affordable(0):
+            axes = np.eye(self.size)
+            signs = axes[:-1][sides[0]], -axes[:-1][sides[1]]
+            self.rules = np.vstack([slack, -slack[restraint.equal], *signs, axes[-1]])
 
     def affordable(self, count: int) -> bool:
-        forms = count + len(self.rules)
-        return forms * self.size * min(forms, self.size) <= LARGEST_EFFORT
+        forms = max(count, 1) + self.rule_count
+        return max(forms, self.size) * self.size * min(forms, self.size) <= LARGEST_EFFORT
 
     def examine(self, rows: Array, strict: Array | None = None) -> Finding:
         """A conflict among these rows, or the point that gets them right by the widest margin."""
@@ -93,10 +93,10 @@ class Conflicts:
                     tally.offer(theta, on_edge=True)
         return found
 
-    def disjoint(self, queue: Array, found: list[Array]) -> None:
+    def disjoint(self, queue: Array, found: list[Array], share: Deadline) -> None:
         """Add conflicts with no row in common to `found`, each from as early in the queue as may be."""
         reach = 2 * self.size
-        while len(queue):
+        while len(queue) and share.left:
             conflict = self.examine(queue[:reach]).conflict
             if conflict is not None and len(conflict):
                 found.append(conflict)

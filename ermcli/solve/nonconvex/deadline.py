@@ -20,7 +20,7 @@ class Deadline:
 
     @property
     def fraction(self) -> float:
-        return 1 - self.left / self.seconds if self.seconds < float("inf") else 0.0
+        return 1 - self.left / self.seconds if 0 < self.seconds < float("inf") else 0.0
 
     def check(self) -> None:
         if not self.left:

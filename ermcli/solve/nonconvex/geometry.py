@@ -36,7 +36,7 @@ class Geometry:
         penalty = self.penalty
         size = np.abs(penalty.unit * theta).max() or 1.0
         stiffness = penalty.lam * penalty.unit**2 / size + penalty.square
-        near = penalty.prox(theta, penalty.metric(1e-5 / np.where(stiffness > 0, stiffness, 1.0)))
+        near = penalty.prox(theta, 1e-5 / np.where(stiffness > 0, stiffness, 1.0))
         for piece in np.unique(self.pieces[(near.point != 0) & ~penalty.exempt]):
             point, slope = (values * (self.pieces == piece) for values in (near.point, near.slope))
             self.tangents.append((piece, slope, penalty.value(point) - slope @ point))
@@ -75,7 +75,7 @@ class Geometry:
         """First tangents along each axis. Where the penalty is a norm, one each way is exact."""
         self.outlined = True
         for size in 0.7 ** np.arange(10 if self.penalty.square.any() else 1):
-            for at in np.flatnonzero(self.tally.live & ~self.penalty.exempt):
+            for at in np.flatnonzero(self.tally.live & ~self.penalty.exempt).tolist():
                 for sign in (1, -1):
                     self.touch(sign * size * box[at] * np.eye(1, len(box), at)[0])
 

@@ -40,7 +40,7 @@ class LpSolver:
             if scout is not whole:
                 ranked = list(filter(None, (whole.descended(found, ROUGHLY) for found in ranked[:FINALISTS])))
             best = min([*ranked, best], key=_objective)
-            best = whole.descended(best, 1e-15, self.settings.tol) or best
+            best = whole.descended(best, 1e-15, replace(self.settings, sweep=True)) or best
         bound = min(lasso.objective * (1 - lasso.certificate.gap), best.objective)
         gap = 1 - bound / best.objective if best.objective else 0.0
         certificate = Certificate("local", gap, best.certificate.solver, bound)
@@ -57,9 +57,10 @@ class LpSolver:
         share = min(SAMPLE_ROWS / data.count, problem.rows.room / (48 * max(data.cells, 1)))
         if share > 0.5:
             return None
-        drawn = problem.rows.map(lambda block: block.rows(np.flatnonzero(lottery(block.ids) < share)))
-        problem = replace(problem, rows=MemoryParts([Block.stack(list(drawn))]))
-        return problem, condition(problem.rows, problem.names, problem.intercept, problem.classes)
+        blocks = problem.rows.map(lambda block: block.rows(np.flatnonzero(lottery(block.ids) < share)))
+        problem = replace(problem, rows=MemoryParts([Block.stack(list(blocks))]))
+        drawn = condition(problem.rows, problem.names, problem.intercept, problem.classes)
+        return problem, replace(drawn, scaling=replace(drawn.scaling, deviation=data.scaling.deviation))
 
 
 def _objective(solution: Solution) -> float:

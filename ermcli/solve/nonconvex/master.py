@@ -47,14 +47,16 @@ class Master:
         if not conflicts:
             return Proposal(0.0)
         members, unit = self._members(conflicts), self.tally.shares.mean()
-        proposal = self._solved((self.tally.shares / unit) @ given_up, [members @ given_up >= 1], given_up)
+        proposal = self._solved(
+            (self.tally.shares / unit) @ given_up, [members @ given_up >= 1], self.deadline, given_up
+        )
         if proposal.given_up is not None and len(conflicts) > 2 * len(self.tally.rows):
             # Conflicts that are amply covered slow every later step, and can be found again.
             for at in np.flatnonzero(members @ proposal.given_up > 1.3):
                 del self.prices[conflicts[at]]
         return proposal._replace(bound=proposal.bound * unit)
 
-    def better(self, cutoff: float, least_risk: float) -> Proposal:
+    def better(self, cutoff: float, least_risk: float, turn: Deadline) -> Proposal:
         """Any choice of whole rows whose objective may be within `cutoff`."""
         import cvxpy as cp
 
@@ -70,7 +72,7 @@ class Master:
             worth = np.where(prices > 1.001 * budget / unit, 0.0, 1 / np.maximum(prices, 1.0))
             covered = self._members(list(self.prices)) @ given_up + worth * paid
             conditions.append(covered >= np.minimum(prices, 1.0))
-        proposal = self._solved(cost, [*conditions, cost <= cutoff / unit], given_up, theta)
+        proposal = self._solved(cost, [*conditions, cost <= cutoff / unit], turn, given_up, theta)
         return proposal._replace(bound=min(proposal.bound * unit, cutoff))
 
     def _members(self, sets: list[tuple[int, ...]]) -> Any:
@@ -78,19 +80,19 @@ class Master:
         shape = len(sets), len(self.tally.rows)
         return sparse.csr_array((np.ones(starts[-1]), np.concatenate(sets).astype(int), starts), shape=shape)
 
-    def _solved(self, cost: Any, conditions: list[Any], *variables: Any) -> Proposal:
+    def _solved(self, cost: Any, conditions: list[Any], turn: Deadline, *variables: Any) -> Proposal:
         import cvxpy as cp
 
         self.deadline.check()
         data = cp.Problem(cp.Minimize(cost), conditions).get_problem_data("HIGHS")[0]
-        bound, values = self._run(data, whole=bool(data["bool_vars_idx"]))
+        bound, values = self._run(data, turn)
         if values is None:
             return Proposal(bound)
         starts = data["param_prob"].var_id_to_col
         found = [values[starts[each.id] :][: each.size] for each in variables if each is not None]
         return Proposal(bound, *found)
 
-    def _run(self, data: dict[str, Any], whole: bool) -> tuple[float, Array | None]:
+    def _run(self, data: dict[str, Any], turn: Deadline) -> tuple[float, Array | None]:
         """The bound and the point. Through cvxpy's own call, HiGHS could not be interrupted."""
         import highspy
 
@@ -99,7 +101,7 @@ class Master:
             "output_flag": False,
             "threads": 1,
             "random_seed": self.seed % 2**31,
-            "time_limit": self.deadline.left,
+            "time_limit": turn.left,
             "mip_rel_gap": 0.0,
             "mip_abs_gap": 0.0,
             "mip_feasibility_tolerance": 1e-8,
@@ -119,6 +121,7 @@ class Master:
         upper = infinity if data["upper_bounds"] is None else data["upper_bounds"].copy()
         binary = np.array(data["bool_vars_idx"], dtype=np.int32)
         lower[binary], upper[binary] = 0.0, 1.0
+        whole = len(binary) > 0
         highs.addVars(len(lower), lower, upper)
         highs.changeColsCost(len(lower), np.arange(len(lower)), data["c"])
         highs.changeColsIntegrality(len(binary), binary, np.ones(len(binary), np.uint8))

@@ -1,12 +1,13 @@
 """Convex fits that serve the zero-one search: starting points, and the least penalty for chosen rows."""
 
+from contextlib import AbstractContextManager
 from dataclasses import replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.data.parts import MemoryParts
 from ermcli.errors import NoOptimumError
 from ermcli.objective.classification import Hinge, Logistic
 from ermcli.objective.penalties import L2
@@ -28,15 +29,20 @@ class Price(NamedTuple):
 
 
 class Refits:
-    def __init__(self, tally: Tally, deadline: Deadline) -> None:
-        self.tally, self.deadline = tally, deadline
+    def __init__(self, tally: Tally, settings: Settings, deadline: Deadline) -> None:
+        self.tally, self.settings, self.deadline = tally, replace(settings, sweep=True), deadline
 
     def starts(self) -> list[Array]:
-        """The logistic and hinge fits. The answer must be no worse, so they ignore the clock."""
+        """The logistic and hinge fits. The answer must be no worse, so convex ones ignore the clock."""
         tally, points = self.tally, []
-        for loss in (Logistic(), Hinge()):
-            problem = replace(tally.problem, loss=loss, rows=MemoryParts([tally.rows]))
-            found = _solved(problem, tally.lam) or _solved(_steadied(problem), 1e-8)
+        turns = [(tally.relaxed, Deadline(np.inf))]
+        if not tally.problem.penalty.convex:
+            turns.append((tally.problem, self.deadline))
+        for (problem, deadline), loss in product(turns, (Logistic(), Hinge())):
+            problem = replace(problem, loss=loss, rows=TimedParts([tally.rows], deadline))
+            with _watched(deadline):
+                found = _solved(Solver(problem, self.settings), tally.lam)
+                found = found or _solved(Solver(_steadied(problem), self.settings), 1e-8)
             if found is not None:
                 points.append(self._point(found))
                 tally.offer(points[-1])
@@ -124,8 +130,12 @@ class Refits:
         if goal != 1:
             block = replace(block, offset=block.offset_added((1 - goal) * block.target))
         problem = replace(problem, loss=Hinge(), rows=TimedParts([block], self.deadline))
-        deviation = self.tally.scaling.deviation  # that of all the rows, and not of these
-        return _solved(problem, lam / costs.sum(), start, tol, deviation)
+        solver = Solver(problem, Settings(tol=tol, sweep=True))
+        # Standardising goes by all the rows, and not by these.
+        scaling = replace(solver.data.scaling, deviation=self.tally.scaling.deviation)
+        solver = Solver(problem, solver.settings, replace(solver.data, scaling=scaling))
+        with _watched(self.deadline):
+            return _solved(solver, lam / costs.sum(), start)
 
     def _point(self, found: Solution) -> Array:
         return self.tally.scaling.point_of(found.weights, found.intercept)
@@ -136,18 +146,13 @@ def _steadied(problem: Problem) -> Problem:
     return replace(problem, penalty=L2(), standardize=True, factors=None)
 
 
-def _solved(
-    problem: Problem,
-    lam: float,
-    start: Solution | None = None,
-    tol: float = 1e-9,
-    deviation: Array | None = None,
-) -> Solution | None:
-    with listening(None):
-        solver = Solver(problem, Settings(tol=tol, sweep=True))
-        if deviation is not None:
-            solver.data = replace(solver.data, scaling=replace(solver.data.scaling, deviation=deviation))
-        try:
-            return solver.solve(lam, start)
-        except NoOptimumError:
-            return None
+def _watched(deadline: Deadline) -> AbstractContextManager[None]:
+    """An inner fit's reports are not shown, but serve as moments to look at the clock."""
+    return listening(lambda *_: deadline.check())
+
+
+def _solved(solver: Solver, lam: float, start: Solution | None = None) -> Solution | None:
+    try:
+        return solver.solve(lam, start)
+    except NoOptimumError:
+        return None

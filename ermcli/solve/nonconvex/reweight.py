@@ -22,6 +22,7 @@ from ermcli.solve.solver import Solver
 
 STEEPEST = 1e6  # stands for the tangent's infinite slope at zero
 MOST_STEPS = 200
+SCOUTING = Settings(tol=1e-7, sweep=True)
 ROUGHLY = 1e-4  # a gain per step small enough to compare starts by
 
 
@@ -51,9 +52,10 @@ class Reweighting:
         self.problem, self.data, self.lam, self.p = problem, data, lam, problem.penalty.p
         self.penalty = build_restraint(problem, data.scaling, lam).penalty
         self.exempt = self.penalty.exempt[:: problem.classes][:-1]
+        self._units = self.penalty.unit[:: problem.classes][:-1] * data.scaling.scale  # in the table's units
         # Steps on the same columns share one solver, and so its conditioning and its Gram matrix.
         self._tangent = Tangent()
-        self._latest: tuple[tuple[bytes, float], Solver] | None = None
+        self._latest: tuple[tuple[bytes, Settings], Solver] | None = None
 
     def priced(self, solution: Solution) -> Solution:
         return replace(solution, penalty=self.penalty.value(self._point(solution)))
@@ -90,13 +92,13 @@ class Reweighting:
 
     def from_columns(self, columns: Array, to_beat: float) -> Solution | None:
         """Descend from the lasso on these columns, unless that already shows them to be too poor."""
-        found = self._solved(columns, np.ones((len(columns), self.problem.classes)), None, 1e-7)
+        found = self._solved(columns, np.ones((len(columns), self.problem.classes)), None, SCOUTING)
         if found is None or found.objective > to_beat:
             return None
         return self.descended(found, ROUGHLY, fitted=True)
 
     def descended(
-        self, start: Solution, enough: float, tol: float = 1e-7, fitted: bool = False
+        self, start: Solution, enough: float, settings: Settings = SCOUTING, fitted: bool = False
     ) -> Solution | None:
         """Step until the objective falls by no more than the share `enough`. `fitted` means on these rows."""
         current = self.priced(start)
@@ -105,7 +107,7 @@ class Reweighting:
             terms = self._terms(current)[:-1]
             if best is not None and fitted and np.count_nonzero(terms) <= 1:
                 break
-            found = self._solved(terms.any(axis=1), self._slopes(terms), current, tol)
+            found = self._solved(terms.sum(axis=1) > 0, self._slopes(terms), current, settings)
             if found is None:
                 break
             current, before = self.priced(found), np.inf if best is None else best.objective
@@ -132,15 +134,19 @@ class Reweighting:
         logs -= max(logs.min() - np.log(STEEPEST), 0.0)
         return np.exp(np.minimum(logs, logs.min() + np.log(STEEPEST)))
 
-    def _solved(self, columns: Array, slopes: Array, start: Solution | None, tol: float) -> Solution | None:
+    def _solved(
+        self, columns: Array, slopes: Array, start: Solution | None, settings: Settings
+    ) -> Solution | None:
         """The optimum under a weighted l1 penalty on these columns and the exempt ones."""
         which = np.flatnonzero(columns | self.exempt)
-        self._tangent.slopes = np.append(slopes[which], np.ones(self.problem.classes))
+        self._tangent.slopes = np.append(
+            slopes[which] * self._units[which, None], np.ones(self.problem.classes)
+        )
         try:
             with listening(None):
-                if self._latest is None or self._latest[0] != (which.tobytes(), tol):
-                    solver = Solver(self._narrowed(which), Settings(tol=tol, sweep=True))
-                    self._latest = (which.tobytes(), tol), solver
+                if self._latest is None or self._latest[0] != (which.tobytes(), settings):
+                    solver = Solver(self._narrowed(which), settings)
+                    self._latest = (which.tobytes(), settings), solver
                 found = self._latest[1].solve(
                     self.lam, start and replace(start, weights=start.weights[which])
                 )
@@ -151,13 +157,14 @@ class Reweighting:
         return replace(found, weights=weights)
 
     def _narrowed(self, which: Array) -> Problem:
-        problem = convex_relaxation(self.problem)
+        problem = self.problem
         return replace(
             problem,
             rows=problem.rows.view(lambda block: replace(block, features=block.features.columns(which))),
             names=[problem.names[at] for at in which],
             penalty=self._tangent,
-            factors=None if problem.factors is None else problem.factors[which],
+            standardize=False,
+            factors=None,
             groups=None,
             constraints=problem.constraints and _restricted(problem.constraints, which),
             order=None if problem.order is None else np.argsort(np.argsort(problem.order)[which]),
@@ -176,5 +183,5 @@ def _restricted(constraints: Constraints, which: Array) -> Constraints:
         matrix[left],
         bound[left],
         equal[left],
-        [constraints.texts[at] for at in np.flatnonzero(left)],
+        [constraints.texts[at] for at in np.flatnonzero(left).tolist()],
     )

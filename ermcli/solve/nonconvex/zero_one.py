@@ -1,5 +1,6 @@
 """The zero-one loss: search for good weights, and bound how good any weights can be."""
 
+import sys
 from contextlib import suppress
 from functools import cached_property
 
@@ -22,6 +23,9 @@ from ermcli.solve.solver import Solver
 from ermcli.solve.start import feasible_weights
 
 SWEEP_SHARE = 1 / 30  # of the time limit, for one fit of many
+BRANCHING_SHARE = 0.8  # of the time left; if that gives no proof, the rest goes to searching
+PACKING_SHARE = 0.2
+LAST_RESTARTS = 10  # once branching has no more to offer
 CLOSABLE_ROWS = 40  # branching has no hope of closing a gap of more rows than this
 
 
@@ -56,7 +60,7 @@ class ZeroOneSolver:
             else Certificate("best-found", gap, search.source, bound)
         )
         order = np.arange(scaling.width) if problem.order is None else problem.order
-        constant = [problem.names[at] for at in order if not tally.live[at] and tally.restraint.free[at]]
+        constant = [problem.names[at] for at in order.tolist() if not tally.live[at] and tally.restraint.free[at]]
         return Solution(weights, intercept, risk, penalty, certificate, constant)
 
     def largest_lambda(self) -> float:
@@ -78,12 +82,12 @@ class ZeroOneSolver:
 
 
 class Search:
-    """Its steps are counted and never timed, so a search that ends by itself is repeatable."""
+    """Near a proof its steps are counted and not timed, so that a proven answer is repeatable."""
 
     def __init__(self, tally: Tally, settings: Settings, deadline: Deadline) -> None:
         self.tally, self.settings, self.deadline = tally, settings, deadline
         self.rng = np.random.default_rng(settings.seed)
-        self.refits, self.conflicts = Refits(tally, deadline), Conflicts(tally, deadline)
+        self.refits, self.conflicts = Refits(tally, settings, deadline), Conflicts(tally, deadline)
         self.master = Master(tally, deadline, settings.seed)
         self.bound, self.least_risk, self.source = 0.0, 0.0, "erm-search"
         self.relaxed_best = np.inf  # with l1 in place of an lp penalty below it, no bound can pass this
@@ -105,19 +109,35 @@ class Search:
         points = [*self.refits.starts(), *([] if start is None else [start])]
         points.sort(key=tally.offer)
         self._settle(tally.best)
+        self._improve(tally.best)
         self._pack(self._mixed())
         for theta in points:
             self._improve(theta)
         stalled = 0
-        while not self.proven:
+        while not self.proven and not (self._closable and stalled > len(tally.rows) // 50):
             before = tally.objective - self.bound
-            self._improve(self.refits.peeled(tally.best, self.rng))
+            self._restart()
+            began = self.deadline.left
             self._cut_shares()
+            # With no proof in sight, better weights deserve most of the time.
+            turn = Deadline(0.0 if self._closable else 2 * (began - self.deadline.left))
+            while turn.left and not self.proven:
+                self._restart()
             stalled = 0 if tally.objective - self.bound < 0.98 * before else stalled + 1
-            closable = (tally.objective - self.bound) * len(tally.rows) <= CLOSABLE_ROWS
-            if stalled >= 1 + len(tally.rows) // 50 and closable:
-                self._branch()
-                return
+        turn = Deadline(BRANCHING_SHARE * self.deadline.left)
+        self._branch(turn)
+        for _ in range(LAST_RESTARTS if turn.left else sys.maxsize):
+            if self.proven:
+                break
+            self._restart()
+
+    @property
+    def _closable(self) -> bool:
+        return (self.tally.objective - self.bound) * len(self.tally.rows) <= CLOSABLE_ROWS
+
+    def _restart(self) -> None:
+        if not self.proven:
+            self._improve(self.refits.peeled(self.tally.best, self.rng))
 
     def _offer_plain(self) -> None:
         """The least weights that the constraints allow, with the best intercept."""
@@ -152,9 +172,9 @@ class Search:
     def _settle(self, theta: Array) -> None:
         """The best weights for the rows that this point gets right."""
         tally = self.tally
-        if tally.goal:
+        if tally.goal and tally.objective:
             self._price(np.flatnonzero(tally.margins(theta) >= 1 - AT_THE_MARGIN))
-        else:
+        elif not tally.goal:
             self.conflicts.separate(np.flatnonzero(~tally.given_up(theta)))
 
     def _price(self, kept: Array) -> bool:
@@ -175,31 +195,32 @@ class Search:
         found: list[Array] = []
         try:
             if not self.proven:
-                self.conflicts.disjoint(queue, found)
+                self.conflicts.disjoint(queue, found, Deadline(PACKING_SHARE * self.deadline.seconds))
         finally:
             self._raise_least_risk(sum(self.tally.shares[rows].min() for rows in found))
         return sum(self.master.learn(rows) for rows in found) > 0
 
     def _cut_shares(self) -> None:
         """Let rows be given up in part, and find the conflicts that this still leaves uncovered."""
+        turn = Deadline(PACKING_SHARE * self.deadline.seconds)
         for _ in range(5):
-            if self.proven:
+            if self.proven or not turn.left:
                 return
             proposal = self.master.relaxed()
             self._raise_least_risk(proposal.bound)
             if proposal.given_up is None:
                 return
-            for _ in range(2):
+            for _ in range(2 if self._closable else 1):
                 self._pack(np.argsort(proposal.given_up + 0.05 * self.rng.random(len(proposal.given_up))))
 
-    def _branch(self) -> None:
+    def _branch(self, turn: Deadline) -> None:
         """Ask for any choice of rows that might be better, until there is none or nothing more is learnt."""
-        tally, self.source = self.tally, "HIGHS"
-        while not self.proven:
-            self.deadline.check()
+        tally = self.tally
+        while turn.left and not self.proven:
+            self.source = "HIGHS"
             best = min(tally.objective, self.relaxed_best)
             cutoff = best - (0.999 * tally.grain * (not tally.goal) or best * self.settings.tol / 2)
-            proposal = self.master.better(cutoff, self.least_risk)
+            proposal = self.master.better(cutoff, self.least_risk, turn)
             self.bound = max(self.bound, proposal.bound if tally.goal else self._rounded_up(proposal.bound))
             if proposal.given_up is None:
                 return
