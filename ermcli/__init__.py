@@ -7,9 +7,17 @@ if TYPE_CHECKING:
     from ermcli.model.fitting import fit as fit
     from ermcli.model.model import Model as Model
     from ermcli.model.model import load as load
+    from ermcli.selection.cross_validation import cv as cv
+    from ermcli.selection.path import path as path
 
 # Imported on first use, so that the command line starts without NumPy or pandas.
-_HOMES = {"fit": "model.fitting", "load": "model.model", "Model": "model.model"}
+_HOMES = {
+    "fit": "model.fitting",
+    "load": "model.model",
+    "Model": "model.model",
+    "path": "selection.path",
+    "cv": "selection.cross_validation",
+}
 
 
 def __getattr__(name: str) -> Any:

@@ -19,7 +19,7 @@ from ermcli.cli.terminal import complain
 from ermcli.errors import DataError, ErmError, UsageError, suggestion
 
 # Each is a function of that name in the module of that name in `ermcli.cli.commands`.
-COMMANDS = ("fit", "predict", "evaluate", "show", "losses", "completion")
+COMMANDS = ("fit", "predict", "evaluate", "show", "path", "cv", "losses", "completion")
 
 INTERRUPTED = 128 + signal.SIGINT
 CLOSED_PIPE = 141

@@ -84,7 +84,7 @@ def _columns() -> list[click.Parameter]:
     ]
 
 
-def _choice() -> list[click.Parameter]:
+def _choice(default_penalty: str) -> list[click.Parameter]:
     from ermcli.model.options import MODELS
     from ermcli.objective.registry import LOSSES, PENALTIES
 
@@ -96,9 +96,13 @@ def _choice() -> list[click.Parameter]:
         named(
             "--loss", LOSSES, "Default: logistic for two values, multinomial for other text, else squared."
         ),
-        named("--reg", PENALTIES, "Default: none, or l2 if that has no finite optimum."),
+        named("--reg", PENALTIES, f"Default: {default_penalty}."),
         named("--model", MODELS, "Each names a loss, or a loss and a penalty."),
     ]
+
+
+def choice(default_penalty: str) -> OptionGroup:
+    return OptionGroup("Loss and penalty", lambda: _choice(default_penalty), "keywords")
 
 
 def _strength() -> list[click.Parameter]:
@@ -176,7 +180,7 @@ STRICT = OptionGroup(
 )
 READING = OptionGroup("Reading files", _reading, "keywords")
 COLUMNS = OptionGroup("Columns", _columns, "keywords")
-CHOICE = OptionGroup("Loss and penalty", _choice, "keywords")
+CHOICE = choice("none, or l2 if that has no finite optimum")
 STRENGTH = OptionGroup("Strength of the penalty", _strength, "keywords")
 DETAILS = OptionGroup("Details of the objective", _details, "keywords")
 SOLVING = OptionGroup("Solving", _solving, "keywords")

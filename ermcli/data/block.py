@@ -1,6 +1,6 @@
 """A run of encoded rows: all that the solver ever sees of a table."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -44,6 +44,12 @@ class Block:
     def rows(self, which: Array | slice) -> "Block":
         weight, offset = (None if array is None else array[which] for array in (self.weight, self.offset))
         return Block(self.features.rows(which), self.target[which], self.ids[which], weight, offset)
+
+    def pieces(self, rows: int) -> Iterator["Block"]:
+        """Runs of at most this many rows, none of them empty, for work that would be large on them all."""
+        step = max(rows, 1)
+        for start in range(0, len(self), step):
+            yield self if len(self) <= step else self.rows(slice(start, start + step))
 
     @staticmethod
     def stack(blocks: Sequence["Block"]) -> "Block":

@@ -37,6 +37,17 @@ def json_text(document: Any) -> str:
         return json_text(json.loads(json.dumps(document), parse_constant=lambda _: None))
 
 
+def outcome(model: Record) -> dict[str, Any]:
+    """The keys that change with λ."""
+    proof = {name: value for name, value in asdict(model.certificate).items() if value is not None}
+    return {
+        "intercept": model.intercept,
+        "weights": model.weights,
+        "risks": model.risks,
+        "certificate": proof,
+    }
+
+
 def to_document(model: Record) -> dict[str, Any]:
     objective = model.objective
     settings = objective.loss.settings | objective.penalty.settings
@@ -55,12 +66,7 @@ def to_document(model: Record) -> dict[str, Any]:
         },
         "target": model.target,
         "classes": model.classes,
-        "intercept": model.intercept,
-        "weights": model.weights,
-        "risks": model.risks,
-        "certificate": {
-            name: value for name, value in asdict(model.certificate).items() if value is not None
-        },
+        **outcome(model),
         "rows": model.rows,
         "notes": model.notes,
         "binding": model.binding,

@@ -64,13 +64,17 @@ def _stratified(strata: Array, count: int, seed: int) -> Array:
     return held_out
 
 
+def cuts_between_groups(groups: Array) -> Array:
+    """The rows at which no earlier group is still open, so that a split there keeps every group whole."""
+    last = np.zeros(groups.max() + 1, dtype=np.intp)
+    np.maximum.at(last, groups, np.arange(len(groups)))
+    return np.flatnonzero(np.maximum.accumulate(last[groups]) == np.arange(len(groups)))[:-1] + 1
+
+
 def _whole_groups(groups: Array, count: int, ordered: bool, seed: int) -> Array:
     sizes = np.bincount(groups)
     if ordered:
-        # Cut only where no group is still open, so that every held-out row is later than every training row.
-        last = np.zeros(len(sizes), dtype=np.intp)
-        np.maximum.at(last, groups, np.arange(len(groups)))
-        cuts = np.flatnonzero(np.maximum.accumulate(last[groups]) == np.arange(len(groups)))[:-1] + 1
+        cuts = cuts_between_groups(groups)
         if not len(cuts):
             raise DataError(
                 "The --fold-by groups overlap, so no --ordered split keeps them whole. Drop one flag."

@@ -1,14 +1,17 @@
 """From a surveyed table and options to solutions at any λ, and from solutions to a model."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
 from ermcli.data.block import Block
 from ermcli.data.encode import encode
 from ermcli.data.options import Names
+from ermcli.data.parts import Parts
 from ermcli.data.survey import Survey
 from ermcli.data.wording import named
 from ermcli.errors import UsageError
@@ -23,7 +26,7 @@ from ermcli.objective.penalties import GroupLasso
 from ermcli.objective.registry import find_loss
 from ermcli.objective.shares import build_factors, build_groups
 from ermcli.progress import report
-from ermcli.solve.problem import Certificate, Problem, Solution
+from ermcli.solve.problem import Certificate, Problem, Settings, Solution
 from ermcli.solve.solver import Solver
 
 # One solution, or one for each class against the rest.
@@ -55,9 +58,23 @@ class Trainer:
         if self.objective.loss.kind == "margin" and (count := len(self.encoding.classes or [])) > 2:
             views = (self.problem.rows.view(partial(_one_class, position=at)) for at in range(count))
             problems = [replace(self.problem, rows=rows) for rows in views]
-        settings = self.options.settings
-        settings = replace(settings, time_limit=settings.time_limit / len(problems))
-        return [Solver(problem, settings) for problem in problems]
+        return [Solver(problem, self._settings(len(problems))) for problem in problems]
+
+    def with_rows(self, rows: Parts[Block]) -> "Trainer":
+        """The same encoding and objective on other rows."""
+        other = copy(self)
+        for name in ("solvers", "default_lambda", "null_risk"):
+            vars(other).pop(name, None)
+        other.rows, other.problem = rows, replace(self.problem, rows=self._class_weighted(rows))
+        return other
+
+    def with_solving(self, solving: Mapping[str, Any]) -> "Trainer":
+        """The same conditioned problems under other settings."""
+        other = copy(self)
+        other.options = replace(self.options, solving=solving)
+        settings = other._settings(len(self.solvers))
+        other.solvers = [Solver(solver.problem, settings, solver.data) for solver in self.solvers]
+        return other
 
     @cached_property
     def default_lambda(self) -> float:
@@ -148,10 +165,16 @@ class Trainer:
             patterns += [text] if whole else [piece.strip() for piece in text.split(",") if piece.strip()]
         return patterns
 
+    def _settings(self, problems: int) -> Settings:
+        settings = self.options.settings
+        return replace(settings, time_limit=settings.time_limit / problems)
+
+    def _class_weighted(self, rows: Parts[Block]) -> Parts[Block]:
+        weights = self.objective.class_weights
+        return rows.view(partial(weighted_by_class, class_weights=weights)) if weights else rows
+
     def _problem(self) -> Problem:
-        objective, encoding, rows = self.objective, self.encoding, self.rows
-        if objective.class_weights:
-            rows = rows.view(partial(weighted_by_class, class_weights=objective.class_weights))
+        objective, encoding, rows = self.objective, self.encoding, self._class_weighted(self.rows)
         names = columns = encoding.names
         if encoding.categories:
             columns = [encoding.features[position] for position in encoding.groups.tolist()]

@@ -55,7 +55,8 @@ def written_out(component: Component) -> str:
     return formula.removesuffix("^1")
 
 
-def objective_facts(model: Record) -> list[tuple[str, str]]:
+def objective_facts(model: Record, strength: str = "") -> list[tuple[str, str]]:
+    """`strength` is written in place of the model's own λ."""
     objective, encoding = model.objective, model.encoding
     loss, penalty = objective.loss, objective.penalty
     is_penalised = not isinstance(penalty, NoPenalty)
@@ -69,7 +70,7 @@ def objective_facts(model: Record) -> list[tuple[str, str]]:
     rows += ["classes balanced"] if objective.class_weights else []
     mean = "weighted mean loss" if encoding.sample_weight or objective.class_weights else None
     goal = mean or f"(1/{model.rows['used']}) Σ loss"
-    goal += f" + {rounded(objective.lam)} · r(w)" if is_penalised else ""
+    goal += f" + {strength or rounded(objective.lam)} · r(w)" if is_penalised else ""
     goal += ", for each class against the rest" if model.scores_each_class and loss.kind == "margin" else ""
     pairs = [("Target", _target_text(model)), ("Rows", ", ".join(rows)), ("Minimise", goal)]
     pairs.append(("Loss", f"{loss.name}: {written_out(loss)}, with {_symbols_text(model)}"))

@@ -1,0 +1,105 @@
+"""The values of λ to try, from the model with no weights down to a nearly unpenalised one."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Integral
+
+import numpy as np
+
+from ermcli.errors import UsageError
+from ermcli.model.defaults import target_deviation
+from ermcli.model.trainer import Trainer
+from ermcli.objective.regression import Squared
+
+Lambdas = int | float | Sequence[float] | None  # a count, or the values
+
+MAX_LAMBDAS = 10_000
+SQUARED_COUNT, LEAST_COUNT, MOST_COUNT, NONCONVEX_COUNT = 100, 30, 50, 8
+PER_DECADE = 3
+# How far the grid goes below the λ at which the columns in the smallest units start to count.
+WIDE_DEPTH, CLASS_DEPTH, NUMBER_DEPTH = 1e-2, 1e-3, 1e-4
+
+
+@dataclass(frozen=True)
+class Grid:
+    values: list[float]  # largest first
+    is_given: bool = False  # by the user, as a list
+    essential: int | None = None  # past this many, a search may stop once it is clearly overfitting
+
+    def beyond(self, edge: float, upward: bool) -> list[float]:
+        """About one more decade at the same spacing, largest first."""
+        step = self.values[0] / self.values[1]
+        steps = np.arange(1, min(math.ceil(1 / math.log10(step)), len(self.values)) + 1)
+        return (edge * step ** (steps[::-1] if upward else -steps)).tolist()
+
+
+def check_lambdas(lambdas: Lambdas) -> None:
+    if isinstance(lambdas, Integral):
+        if not 2 <= int(lambdas) <= MAX_LAMBDAS:
+            raise UsageError(
+                f"--lambdas as a count must be from 2 to {MAX_LAMBDAS:,}, not {lambdas}. "
+                "For one value of λ, write it with a point, such as 1.0."
+            )
+    elif lambdas is not None:
+        values = np.atleast_1d(np.asarray(lambdas, dtype=float))
+        if not 1 <= len(values) <= MAX_LAMBDAS:
+            raise UsageError(f"--lambdas takes from 1 to {MAX_LAMBDAS:,} values, not {len(values):,}.")
+        for value in values[~((values > 0) & (values < np.inf))][:1]:
+            raise UsageError(f"--lambdas must be above 0 and finite, not {value:g}. For 0, use --reg none.")
+
+
+def make_grid(trainer: Trainer, lambdas: Lambdas) -> Grid:
+    if not trainer.options.penalised:
+        return Grid([0.0], is_given=True)
+    if not (lambdas is None or isinstance(lambdas, Integral)):
+        return Grid(np.unique(np.asarray(lambdas, dtype=float))[::-1].tolist(), is_given=True)
+    is_wide = len(trainer.encoding.names) >= trainer.encoding.rows_used
+    awake, top = _waking_lambda(trainer, is_wide), trainer.largest_lambda()
+    if not 1e-12 * awake < top < np.inf:  # no column helps, so any range shows the same
+        top = awake
+    depth = WIDE_DEPTH if is_wide else CLASS_DEPTH if trainer.encoding.classes else NUMBER_DEPTH
+    bottom = depth * min(top, awake)
+    count = _count(trainer, math.log10(top / bottom)) if lambdas is None else int(lambdas)
+    values = np.geomspace(top, bottom, count)
+    # With more columns than rows, the smallest values cost the most and are seldom chosen.
+    may_stop = is_wide and lambdas is None and trainer.objective.penalty.sparse
+    essential = int(np.count_nonzero(values >= bottom / math.sqrt(depth))) if may_stop else None
+    return Grid(values.tolist(), essential=essential)
+
+
+def most_values(lambdas: Lambdas) -> int:
+    """Of a grid for a loss that is not convex, known before any fit."""
+    if lambdas is None:
+        return NONCONVEX_COUNT
+    return int(lambdas) if isinstance(lambdas, Integral) else np.size(lambdas)
+
+
+def _count(trainer: Trainer, decades: float) -> int:
+    objective = trainer.objective
+    if not (objective.loss.convex and objective.penalty.convex):
+        return NONCONVEX_COUNT
+    if isinstance(objective.loss, Squared):
+        return SQUARED_COUNT
+    return min(max(math.ceil(PER_DECADE * decades), LEAST_COUNT), MOST_COUNT)
+
+
+def _waking_lambda(trainer: Trainer, is_wide: bool) -> float:
+    """The λ at which a full-sized effect of a column in small units costs as much as the null risk.
+
+    On raw columns this can lie many decades below the λ at which the first weight appears.
+    """
+    objective, encoding = trainer.objective, trainer.encoding
+    sizes = trainer.solvers[0].data.scaling.deviation.copy()
+    # A rare level hardly varies, yet its weight is of the usual size.
+    sizes[len(encoding.numeric) : len(sizes) - len(encoding.sparse)] = 0.5
+    sizes = sizes[sizes > 0]
+    if objective.standardize or not len(sizes):
+        size = 1.0
+    else:
+        size = np.median(sizes) if is_wide or encoding.sparse else sizes.min()
+    effect = target_deviation(trainer.rows) if objective.loss.kind == "regression" else 1.0
+    risk = trainer.null_risk / len(trainer.solvers)
+    with np.errstate(all="ignore"):
+        lam = np.divide(risk, objective.penalty.value(np.array([effect / size])))
+    return float(lam) if 1e-280 < lam < 1e280 else 1.0

@@ -1,0 +1,42 @@
+"""`ermcli.path`: the optimum at each λ."""
+
+from typing import Any
+
+from ermcli.data.source import open_table
+from ermcli.data.survey import survey_table
+from ermcli.errors import UsageError
+from ermcli.model.model import Model
+from ermcli.model.trainer import Trainer
+from ermcli.selection.gram import condensed
+from ermcli.selection.grid import Lambdas, make_grid, most_values
+from ermcli.selection.sweep import for_many_fits, search_options, sweep
+from ermcli.selection.workers import Tick, run_all
+
+MAX_PATH_WEIGHTS = 20_000_000
+
+
+def path(data: Any, *, lambdas: Lambdas = None, **keywords: Any) -> list[Model]:
+    """A certified model for each λ, largest first. `lambdas` is a count or a list.
+
+    `data` and the other keywords are those of `ermcli.fit`.
+    """
+    options, notes = search_options(keywords, lambdas)
+    if not options.penalised:
+        raise UsageError("A path follows the strength of a penalty. Add --reg l1 or l2, or use `erm fit`.")
+    with open_table(data, options.read, options.columns) as table:
+        survey = survey_table(table, options.columns)
+        trainer = condensed(Trainer(survey, for_many_fits(options, most_values(lambdas))))
+        values = make_grid(trainer, lambdas).values
+        classes = len(trainer.encoding.classes or [])
+        weights = len(trainer.encoding.names) * (classes if classes > 2 else 1)
+        if weights * len(values) > MAX_PATH_WEIGHTS:
+            raise UsageError(
+                f"{len(values):,} models of {weights:,} weights are over the limit of "
+                f"{MAX_PATH_WEIGHTS:,} weights in a path. Give fewer --lambdas, or use `erm cv`."
+            )
+
+        def follow(trainer: Trainer, tick: Tick) -> list[Model]:
+            found = zip(values, sweep(trainer, values, tick), strict=True)
+            return [trainer.model(lam, solutions, notes) for lam, solutions in found]
+
+        return run_all(follow, [trainer], 1, "Following the path", len(values))[0]

@@ -1,0 +1,99 @@
+"""The measures by which held-out rows judge models. Lower is always better."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.block import Block
+from ermcli.data.parts import Parts
+from ermcli.errors import DataError, UsageError, suggestion
+from ermcli.model import metrics
+from ermcli.model.evaluation import row_losses, scored
+from ermcli.model.objective import weighted_by_class
+from ermcli.model.options import takes_classes
+from ermcli.model.record import Record
+from ermcli.objective.classification import ZeroOne
+from ermcli.objective.loss import Loss
+from ermcli.objective.regression import Absolute, Squared
+from ermcli.selection.folds import Folds
+
+SCORES_AT_ONCE = 1_000_000
+
+
+@dataclass(frozen=True)
+class Metric:
+    name: str
+    title: str
+    for_classes: bool | None = None  # None suits any target
+    loss: Loss | None = None  # None is the model's own
+
+    def check(self, loss: Loss | type[Loss]) -> None:
+        suitable = [name for name, each in METRICS.items() if each.for_classes in (None, takes_classes(loss))]
+        if self.name not in suitable:
+            raise UsageError(
+                f"--metric {self.name} does not apply to --loss {loss.name}. "
+                f"Choose from: {', '.join(suitable)}."
+            )
+
+    def check_folds(self, folds: Folds) -> None:
+        if self is AUC:
+            for fold in np.flatnonzero(np.count_nonzero(folds.class_counts()[1], axis=1) < 2)[:1]:
+                raise DataError(
+                    f"Fold {fold + 1} would test on one class only, which has no AUC. "
+                    "Give fewer --folds, or another --metric."
+                )
+
+    def title_for(self, loss: Loss) -> str:
+        return f"{loss.name} loss" if self is OWN_LOSS else self.title
+
+    def measure(self, models: Sequence[Record], rows: Parts[Block]) -> Array:
+        """For models that differ only in their weights. Their class weights apply, as in training."""
+        if self is AUC:
+            return np.array([1 - metrics.auc(rows.view(partial(scored, model=m)), m) for m in models])
+        first = models[0]
+        weights = np.stack([model.coefficients for model in models], axis=1)
+        biases = np.stack([model.bias for model in models])
+        loss = self.loss or first.objective.loss
+        totals, mass = rows.total(partial(_totals, model=first, loss=loss, weights=weights, biases=biases))
+        return totals / mass
+
+
+OWN_LOSS = Metric("loss", "the model's own loss")
+ERROR = Metric("error", "error rate", True, ZeroOne())
+AUC = Metric("auc", "1 − AUC", True)
+MSE = Metric("mse", "mean squared error", False, Squared())
+MAE = Metric("mae", "mean absolute error", False, Absolute())
+METRICS = {metric.name: metric for metric in (OWN_LOSS, ERROR, AUC, MSE, MAE)}
+
+
+def find_metric(name: str) -> Metric:
+    for metric in METRICS.values():
+        if name.strip().lower() in (metric.name, metric.loss and metric.loss.name):
+            return metric
+    raise UsageError(f"There is no --metric called {name!r}. {suggestion(name, METRICS)}")
+
+
+def mean_and_error(by_fold: Array, masses: Array) -> tuple[Array, Array]:
+    """The mean over folds, along the last axis, and its standard error. Folds count by their row weight."""
+    shares = masses / masses.sum()
+    with np.errstate(invalid="ignore"):
+        mean = (by_fold * shares).sum(axis=-1)
+        # Squares of huge and tiny risks stay in range.
+        unit = np.where(np.isfinite(mean) & (mean != 0), np.abs(mean), 1.0)
+        variance = (((by_fold - mean[..., None]) / unit[..., None]) ** 2 * shares).sum(axis=-1)
+    return mean, unit * np.sqrt(variance / (len(masses) - 1))
+
+
+def _totals(block: Block, model: Record, loss: Loss, weights: Array, biases: Array) -> tuple[Array, float]:
+    """One product scores a piece of the block under every model."""
+    block, totals = weighted_by_class(block, model.objective.class_weights), np.zeros(len(biases))
+    for piece in block.pieces(SCORES_AT_ONCE // biases.size):
+        with np.errstate(over="ignore", invalid="ignore"):
+            scores = piece.scores(weights.reshape(len(weights), -1), biases.ravel())
+        weight = piece.weighted(np.ones(len(piece)))
+        for at, own in enumerate(scores.reshape(len(piece), *biases.shape).swapaxes(0, 1).copy()):
+            totals[at] += row_losses(model, loss, metrics.Scored(own, piece.target, weight)) @ weight
+    return totals, block.mass

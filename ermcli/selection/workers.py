@@ -1,0 +1,69 @@
+"""Many fits side by side, with progress. The results never depend on how many run at once."""
+
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import copy_context
+from itertools import count
+from typing import TypeVar
+
+from ermcli.data.parts import core_count
+from ermcli.errors import UsageError
+from ermcli.model.trainer import Trainer
+from ermcli.progress import listening, report
+from ermcli.solve.solver import one_blas_thread
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+Tick = Callable[[], None]
+
+# Smaller fits spend their time in Python, where threads only take turns.
+CELLS_WORTH_A_THREAD = 300_000
+ROW_STATE_CELLS = 12
+
+
+def check_jobs(jobs: int | None) -> None:
+    if jobs is not None and jobs < 1:
+        raise UsageError(f"--jobs must be 1 or more, not {jobs}.")
+
+
+def copies_that_fit(trainer: Trainer) -> int:
+    """How many training sets may be alive at once. Rows on disk or on a cluster allow one."""
+    if not trainer.rows.in_memory:
+        return 1
+    cells = trainer.rows.total(lambda block: block.features.cells + ROW_STATE_CELLS * len(block))
+    return max(1, trainer.rows.room // (8 * cells))
+
+
+def thread_count(trainer: Trainer, jobs: int | None) -> int:
+    # A search against the clock would find less with a share of a core.
+    if not (trainer.rows.in_memory and trainer.objective.loss.convex):
+        return 1
+    if jobs is None:
+        is_large = trainer.rows.total(lambda block: block.features.cells) >= CELLS_WORTH_A_THREAD
+        jobs = core_count() if is_large else 1
+    return min(jobs, core_count(), copies_that_fit(trainer))
+
+
+def run_all(
+    work: Callable[[Item, Tick], Result], items: Sequence[Item], threads: int, activity: str, ticks: int = 1
+) -> list[Result]:
+    """Results in order. `work` calls its second argument after each of its `ticks` steps."""
+    context, done, abandoned = copy_context(), count(1), threading.Event()
+
+    def tick() -> None:
+        if abandoned.is_set():
+            raise CancelledError
+        context.copy().run(report, activity, next(done) / (ticks * len(items)))
+
+    report(activity, 0.0)
+    with one_blas_thread(), listening(None):
+        if threads == 1 or len(items) == 1:
+            return [work(item, tick) for item in items]
+        pool = ThreadPoolExecutor(threads)
+        try:
+            return list(pool.map(lambda item: work(item, tick), items))
+        finally:
+            # After an error or Ctrl-C, the other threads stop at their next step.
+            abandoned.set()
+            pool.shutdown(wait=False, cancel_futures=True)
