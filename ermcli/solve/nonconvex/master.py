@@ -28,6 +28,7 @@ class Master:
     def __init__(self, tally: Tally, deadline: Deadline, seed: int) -> None:
         self.tally, self.deadline, self.seed = tally, deadline, seed
         self.geometry = Geometry(tally)
+        self.hasty = True  # stop at the first choice within the cutoff, and not the best
         # The least penalty at which each set of rows is all right: inf for a conflict.
         self.prices: dict[tuple[int, ...], float] = {}
 
@@ -105,7 +106,7 @@ class Master:
             "mip_rel_gap": 0.0,
             "mip_abs_gap": 0.0,
             "mip_feasibility_tolerance": 1e-8,
-            "mip_max_improving_sols": 1,
+            "mip_max_improving_sols": 1 if self.hasty else 2**31 - 1,
             # The search has found good points already, so the time is better spent on the bound.
             "mip_heuristic_effort": 0.0,
             "mip_heuristic_run_rins": False,

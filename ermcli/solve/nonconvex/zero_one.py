@@ -235,4 +235,6 @@ class Search:
             else:
                 news = bool(tally.goal) and self._price(kept)
             if not news and min(tally.objective, self.relaxed_best) >= best:
-                return
+                if not self.master.hasty:
+                    return
+                self.master.hasty = False  # within its tolerance, HiGHS can take a tie for a gain
