@@ -109,7 +109,10 @@ class DelimitedSource(LineSource):
         return columns.chunk(rows, f"{self.name}, {self.unit}", lines, piece.line)
 
     def _read(self, data: bytes, layout: Layout, fields: int) -> pd.DataFrame:
-        """Row 0 is made up: it fixes the number of fields, and stops True from being read as 1."""
+        """Row 0 is made up: it fixes the number of fields, and stops True from being read as 1.
+
+        Its cells are floats under either decimal mark. An integer there makes pandas a third slower.
+        """
         order = layout.orders[self.number] or range(fields)
         text = [order[position] for position in (*layout.text, *layout.verbatim)]
         text += range(len(self.names), fields)
@@ -120,7 +123,7 @@ class DelimitedSource(LineSource):
                 [""] if fields > 1_000 else dict.fromkeys(range(fields), _GAPS) | dict.fromkeys(text, ("",))
             )
         return pd.read_csv(
-            _Joined(self.sep.join("0" * fields).encode() + LINE_FEED, data),
+            _Joined(self.sep.join(["0e0"] * fields).encode() + LINE_FEED, data),
             sep=self.sep,
             header=None,
             engine="c",
