@@ -1,4 +1,4 @@
-"""Proximal maps of reach·‖x‖ at sizes x ≥ 0 that lie outside the ball which maps to zero."""
+"""Proximal maps of norms: minimise ‖u‖ + Σ (u − sizes)² / (2·reach), for sizes ≥ 0 and a reach for each."""
 
 import numpy as np
 
@@ -7,37 +7,59 @@ from ermcli.objective.numerics import log_power_root, p_norm
 from ermcli.objective.penalty import Proximal
 
 
-def max_norm_prox(sizes: Array, reach: float) -> Proximal:
-    """Cut the largest sizes to one level, taking `reach` off in all."""
-    behind = sizes.max() - sizes
-    ranked = np.sort(behind)
-    cut = np.min((reach + np.cumsum(ranked)) / np.arange(1, len(sizes) + 1))
-    taken = np.maximum(cut - behind, 0.0)
-    return Proximal(np.minimum(sizes, sizes.max() - cut), taken / taken.sum(), (taken > 0) / reach)
+def max_norm_prox(sizes: Array, reach: Array) -> Proximal:
+    """Cut the largest sizes to one level. The answer must not be zero."""
+    order = np.argsort(-sizes)
+    pull = 1 / reach[order]
+    level = np.max((np.cumsum(sizes[order] * pull) - 1) / np.cumsum(pull))
+    # Once more about that level, where the differences keep their digits.
+    above = sizes - level
+    shift = np.max((np.cumsum(above[order] * pull) - 1) / np.cumsum(pull))
+    taken = np.maximum(above - shift, 0.0) / reach
+    if not taken.any():
+        taken = (above == above.max()) / reach
+    return Proximal(np.minimum(sizes, level + shift), taken / taken.sum(), (taken > 0) / reach)
 
 
-def p_norm_prox(sizes: Array, reach: float, p: float) -> Proximal:
-    """The answer is N·u, where N·u + reach·u^(p−1) = sizes and ‖u‖ = 1: a search for the one number N."""
+def p_norm_prox(sizes: Array, reach: Array, p: float) -> Proximal:
+    """The answer is N·u, where N·u + reach·u^(p−1) = sizes and ‖u‖ = 1: a search for the one number N > 0."""
     whole = p_norm(sizes, p)
     log_sizes = np.log(np.maximum(sizes / whole, 1e-300))
     share = reach / whole
+    log_share = np.log(share)
     low, high = 0.0, 1.0
     # The first guess is exact to first order in the reach.
-    norm = max(1 - share * float(np.exp(2 * (p - 1) * log_sizes).sum()), 0.5)
+    norm = max(1 - float(share @ np.exp(2 * (p - 1) * log_sizes)), 0.5)
     for _ in range(100):
-        log_u = log_power_root(log_sizes - np.log(norm), np.log(share / norm), p - 1)
+        log_u = log_power_root(log_sizes - np.log(norm), log_share - np.log(norm), p - 1)
         top = log_u.max()
         parts = np.exp(p * (log_u - top))
         miss = top + np.log(parts.sum()) / p  # log ‖u‖
         low, high = (norm, high) if miss > 0 else (low, norm)
         softness = norm * np.exp(np.minimum((2 - p) * log_u, 600.0)) / (p - 1)
         rate = float(parts @ (softness / (softness + share))) / parts.sum() / norm
-        # Newton's method on 1/‖u‖, which is linear in N when p = 2.
+        # Newton's method on 1/‖u‖, which is linear in N when p = 2 and the reach is even.
         step = np.expm1(miss) / max(rate, 1e-300)
         if abs(step) <= 1e-14 * norm or abs(miss) * p <= 1e-14 or high - low <= 1e-15 * high:
             break
-        norm = norm + step if low < norm + step < high else (low + high) / 2
+        norm = norm + step if low < norm + step < high else (low + high) / 2 if low else high / 8
     slope = np.exp((p - 1) * (log_u - miss))
     # Subtracting is the more exact where little is taken off, and the product where most is.
     point = np.where(reach * slope < sizes / 2, sizes - reach * slope, whole * norm * np.exp(log_u))
     return Proximal(point, slope, 1 / (reach + whole * softness))
+
+
+def group_lengths(sizes: Array, reach: Array, groups: Array) -> Array:
+    """For a sum of Euclidean norms: each group's length N, with Σ (sizes / (N + reach))² = 1, or else 0."""
+    lengths = np.zeros(groups.max(initial=-1) + 1)
+    np.maximum.at(lengths, groups, sizes - reach)
+    # Newton's method on a concave function climbs to the root from that lower bound.
+    for _ in range(60):
+        softness = lengths[groups] + reach
+        squares = (sizes / softness) ** 2
+        total, rate = np.bincount(groups, squares), np.bincount(groups, squares / softness)
+        miss = np.maximum(np.sqrt(total) - 1, 0.0)
+        lengths += miss * total / (rate + 1e-300)
+        if miss.max(initial=0.0) < 1e-14:
+            break
+    return lengths

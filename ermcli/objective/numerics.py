@@ -13,7 +13,7 @@ def x_log_x(x: Array) -> Array:
     return x * np.log(np.where(x > 0, x, 1.0))
 
 
-def log_power_root(log_total: Array, log_factor: float, exponent: float) -> Array:
+def log_power_root(log_total: Array, log_factor: Array | float, exponent: float) -> Array:
     """log u, where u + factor·u^exponent = total.
 
     In logarithms the equation is convex and increasing, so Newton's method descends to the root from above.

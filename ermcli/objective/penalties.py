@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from ermcli.arrays import EPSILON, Array
+from ermcli.arrays import Array
 from ermcli.objective.component import Parameter
-from ermcli.objective.norm_prox import max_norm_prox, p_norm_prox
+from ermcli.objective.norm_prox import group_lengths, max_norm_prox, p_norm_prox
 from ermcli.objective.numerics import p_norm
 from ermcli.objective.penalty import Penalty, Proximal
 
@@ -117,10 +117,10 @@ class Lp(Penalty):
         point, slope, diagonal = weights.copy(), np.zeros(len(weights)), np.zeros(len(weights))
         if len(counted := np.flatnonzero(self.unit)):
             unit = self.unit[counted]
-            reach = self.lam * steps[counted[0]] * unit[0] ** 2
+            reach = self.lam * steps[counted] * unit**2
             sizes = unit * np.abs(weights[counted])
-            if p_norm(sizes, self._dual_power) <= reach:
-                shrunk = Proximal(0 * sizes, sizes / reach, np.full(len(sizes), 1 / reach))
+            if p_norm(sizes / reach, self._dual_power) <= 1:
+                shrunk = Proximal(0 * sizes, sizes / reach, 1 / reach)
             else:
                 shrunk = (
                     max_norm_prox(sizes, reach) if self.p == np.inf else p_norm_prox(sizes, reach, self.p)
@@ -167,11 +167,11 @@ class GroupLasso(Penalty):
         return self.lam * float(self._lengths(self.unit * weights).sum())
 
     def prox(self, weights: Array, steps: Array) -> Proximal:
-        stiffness = self.lam * self.unit**2
-        reach = np.maximum(stiffness * steps, EPSILON**10)
-        length = np.maximum(self._lengths(self.unit * weights)[self.bundles], reach)
-        diagonal = stiffness / length
-        point = np.where(self.unit > 0, weights * (1 - reach / length), weights)
+        stiffness, exempt = self.lam * self.unit**2, self.unit == 0
+        reach = np.where(exempt, 1.0, stiffness * steps)
+        length = group_lengths(self.unit * np.abs(weights), reach, self.bundles)[self.bundles]
+        diagonal = stiffness / (length + reach)
+        point = np.where(exempt, weights, weights * length / (length + reach))
         return Proximal(point, diagonal * weights, diagonal)
 
     def pressure(self, slope: Array) -> Array:

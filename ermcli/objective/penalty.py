@@ -59,7 +59,7 @@ class Penalty(Component, ABC):
 
     @abstractmethod
     def prox(self, weights: Array, steps: Array) -> Proximal:
-        """Minimise the penalty of p plus Σ (p − weights)² / (2·steps), for steps from `metric`."""
+        """Minimise the penalty of p plus Σ (p − weights)² / (2·steps)."""
 
     @abstractmethod
     def pressure(self, slope: Array) -> Array:
@@ -71,16 +71,6 @@ class Penalty(Component, ABC):
 
     def conjugate(self, slope: Array) -> float:
         return 0.0 if self.pressure(slope).max(initial=0.0) <= 1 + 8 * EPSILON else np.inf
-
-    def metric(self, steps: Array) -> Array:
-        """Steps near these that are even within each bundle, where the proximal map is simplest."""
-        if self.bundles is None:
-            return steps
-        counted = self.unit > 0
-        squares = np.where(counted, self.unit, 1.0) ** 2
-        totals = np.bincount(self.bundles, np.log(steps * squares) * counted)
-        even = np.exp(totals / np.maximum(np.bincount(self.bundles, counted), 1))
-        return np.where(counted, even[self.bundles] / squares, steps)
 
     def per_unit(self, slope: Array) -> Array:
         """|slope| / (λ·unit), with 0/0 as 0."""

@@ -15,7 +15,7 @@ from ermcli.solve.polish import refined
 from ermcli.solve.problem import Certificate, Problem, Settings, Solution
 from ermcli.solve.rank import find_dependent
 from ermcli.solve.restraint import build_restraint
-from ermcli.solve.risk import Risk
+from ermcli.solve.risk import FINEST, Risk
 from ermcli.solve.separation import runaway_direction, runaway_levels
 from ermcli.solve.start import candidate_at, cold_start, feasible_weights
 from ermcli.solve.task import Candidate, Task
@@ -78,11 +78,11 @@ class ConvexSolver:
             self._refuse(levels)
         free = (task.live & restraint.free)[:: scaling.classes]
         order = np.append(scaling.width, self._file_order)
-        rank = find_dependent(task.risk, replace(scaling, classes=1), order[free[order]])
+        rank = find_dependent(task.risk, order[free[order]])
         live = task.live & ~scaling.per_weight(np.isin(np.arange(scaling.width), rank.dependent), False)
         if scaling.classes > 1:  # adding one number to a free column's weights changes nothing
             live[:: scaling.classes] &= ~free
-        return replace(task.risk, resolution=1e-28) if rank.delicate else task.risk, live, rank.dependent
+        return replace(task.risk, resolution=FINEST) if rank.delicate else task.risk, live, rank.dependent
 
     @cached_property
     def _file_order(self) -> Array:

@@ -32,12 +32,13 @@ class Descender:
     floor: float = -np.inf  # stop if the objective falls below this
     sampled: bool = False  # take the Hessian from a sample of the rows, for as long as that works
     damping: float = 0.0
+    stuck: bool = False
 
     def descend(self, candidate: Candidate) -> Descent:
         task, risk, smoothing = self.task, self.task.risk, self.task.smoothing(candidate)
         measured, here = candidate.theta, risk.measure(candidate.point, smoothing)
         known: tuple[Array, Curvature] | None = None
-        last_gain, unseen_gain, length = np.inf, 0.0, 1.0
+        last_gain, unseen_gain, length, crawl = np.inf, 0.0, 1.0, 0
         for steps in range(MAX_STEPS):  # noqa: B007
             which = task.working_set(candidate.theta, here.gradient)
             if known is None or not np.array_equal(known[0], which):
@@ -68,6 +69,9 @@ class Descender:
             steady = here.curved_rows > 200 * len(which)  # then one step hardly changes the Hessian
             hopeful = steady or not (candidate.width or self.damping)
             point, after, length = self._search(candidate.point, smoothing, step, gain, line, hopeful)
+            # Full steps of even gain mean that the least damping holds θ back. Finer arithmetic must take over.
+            crawl = crawl + 1 if length == 1 and not self.damping and 0.9 < gain / last_gain < 1.1 else 0
+            self.stuck = crawl >= 8
             self._adapt(length, gain / last_gain)
             if self.sampled and isinstance(known[1], Gram):
                 change = (after.gradient - here.gradient)[which]
@@ -81,7 +85,7 @@ class Descender:
             unseen_gain += length * gain
             if unseen_gain > self.objective / 4:
                 self.objective, unseen_gain = task.objective(point), 0.0
-            if self.objective < self.floor or (not length and self.damping >= 1):
+            if self.stuck or self.objective < self.floor or (not length and self.damping >= 1):
                 break
         last = None
         if not candidate.width and known is not None and isinstance(known[1], Gram):

@@ -11,98 +11,139 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.block import Block
+from ermcli.objective.penalties import L2
+from ermcli.solve.restraint import Restraint
 from ermcli.solve.rowstate import PerRow, Point
 from ermcli.solve.task import Candidate, Task, typical_curvature
 
 MAX_STEPS = 60
+MOST_CORNERS = 600  # with more weights than this, a working set is cheaper than keeping them all in play
 
 
-@dataclass
-class _Rows:
-    """For each kink and row: a multiplier's room up and down, and the score's excess and shortfall."""
+@dataclass(frozen=True)
+class _Kinks:
+    """Terms max(low·r, high·r), each rounded over its `bluntness`, with a multiplier a between the slopes."""
 
+    low: Array
+    bluntness: Array
+    weight: Array
     rooms: Array  # high − a, then a − low
-    parts: Array  # excess, then shortfall; their difference tends to the distance past the kink
+    parts: Array  # the excess and the shortfall, whose difference tends to r
 
-    def newton(self, unexplained: Array, aim: Array) -> tuple[Array, Array]:
-        """With room × part aimed at `aim`: the push on each multiplier, and what the parts gain at once."""
+    @property
+    def multipliers(self) -> Array:
+        return self.low + self.rooms[1]
+
+    @property
+    def gap(self) -> float:
+        return float((self.rooms * self.parts).sum(axis=0) @ self.weight)
+
+    def newton(self, past: Array, aim: Array | float) -> tuple[Array, Array, Array]:
+        """With room × part aimed at `aim`, Δa = give·(Δr + push). Also what the parts gain regardless."""
         free = aim / self.rooms - self.parts
-        return unexplained - free[0] + free[1], free
+        push = past - self.bluntness * self.multipliers - self.parts[0] + self.parts[1] - free[0] + free[1]
+        return 1 / (self.bluntness + (self.parts / self.rooms).sum(axis=0)), push, free
 
-    def changes(self, change: Array, free: Array) -> tuple[Array, Array, float]:
-        """How the rooms and parts follow a change of the multipliers, and how far all stay positive."""
+    def stepped(self, change: Array, free: Array) -> tuple["_Kinks", float, float, Array]:
+        """As far as stays positive: the state, the multipliers' and the scores' lengths, and the cross term."""
         rooms = np.stack([-change, change])
         shares = rooms / self.rooms
         parts = free - self.parts * shares
-        return rooms, parts, 1 / max(-shares.min(), -(parts / self.parts).min(), 1e-300)
+        dual, primal = (0.995 / max(-ratio.min(), 0.995) for ratio in (shares, parts / self.parts))
+        moved = replace(self, rooms=self.rooms + dual * rooms, parts=self.parts + primal * parts)
+        return moved, dual, primal, rooms * parts
 
 
-def interior_point(task: Task, start: Candidate, goal: float, floor: float) -> Candidate | None:
-    """Continue from a smoothed candidate until the rows' gap is `goal` × objective. None if that fails."""
-    risk, loss, penalty = task.risk, task.risk.loss, task.restraint.penalty
-    ids, target, weight = (
-        _joined(task, column)
-        for column in (lambda b: b.ids, lambda b: b.target, lambda b: b.weighted(np.ones(len(b))) / risk.mass)
-    )
+def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> Candidate | None:
+    """Continue from a smoothed candidate until the gap is `goal` × objective. None if that fails."""
+    risk, loss = whole.risk, whole.risk.loss
+    ids, target = _joined(whole, lambda block: block.ids), _joined(whole, lambda block: block.target)
+    weight = _joined(whole, lambda block: block.weighted(np.ones(len(block)))) / risk.mass
+    places, low, high = loss.kinks(target) or ()
+    task, corners, slopes = _corners_as_kinks(whole)
+    split, share = places.size, float(weight.mean())
 
-    def spread(values: Array) -> Callable[[Block], Array]:
+    def by_block(values: Array) -> Callable[[Block], Array]:
         return lambda block: values[int(np.searchsorted(ids, block.ids[:1]).sum()) :][: len(block)]
 
-    kinks = loss.kinks(target)
-    assert kinks is not None
-    places, low, high = kinks
-    candidate, scores = start, _joined(task, start.point.scores)
-    rows = _centred(scores - places, high - low, start.width * loss.slope_range**2 / 8)
-    objective, owed = task.objective(start.point), 1.0
-    for steps in range(MAX_STEPS):
-        products = rows.rooms * rows.parts
-        gap = float(products.sum(axis=(0, 1)) @ weight)
-        if steps and steps % 4 == 0:
-            objective = task.objective(candidate.point)
-        if objective < floor or not np.isfinite(gap):
+    def by_row(values: Array) -> Array:
+        return values[:split].reshape(places.shape).sum(axis=0)
+
+    def by_coordinate(values: Array) -> Array:
+        return np.bincount(corners, share * values[split:], len(start.theta)).astype(float)
+
+    def by_kink(point: Point) -> Array:
+        return np.concatenate([*[_joined(whole, point.scores)] * len(places), point.theta[corners]])
+
+    candidate, past = start, by_kink(start.point) - np.append(places, np.zeros(len(corners)))
+    low, high = np.append(low, slopes[0] / share), np.append(high, slopes[1] / share)
+    kinks = _Kinks(
+        low,
+        loss.bluntness * (np.arange(len(low)) < split),
+        np.concatenate([*[weight] * len(places), np.full(len(corners), share)]),
+        *_centred(past, high - low, start.width * loss.slope_range**2 / 8),
+    )
+    first = objective = whole.objective(start.point)
+    owed = 1.0  # the share of the first residuals that no step has yet removed
+    for steps in range(1, MAX_STEPS):
+        if steps % 4 == 0:
+            objective = whole.objective(candidate.point)
+        if objective < floor or not np.isfinite(gap := kinks.gap):
             return None
-        multipliers = low + rows.rooms[1]
-        if gap <= goal * objective and owed <= 1e-6:
+        if gap <= max(goal * objective, 1e-18 * first) and owed <= 1e-6:
             break
-        unexplained = scores - places - loss.bluntness * multipliers - rows.parts[0] + rows.parts[1]
-        give = 1 / (loss.bluntness + (rows.parts / rows.rooms).sum(axis=0))
-        curvature, aim = None, np.zeros(1)
+        theta, aim = candidate.theta, np.zeros(1)
+        typical = typical_curvature(float(by_row(kinks.multipliers) ** 2 @ weight), objective, theta)
         for correcting in (False, True):
-            push, free = rows.newton(unexplained, aim)
-            gradient = risk.gradient(candidate.theta, spread((multipliers + give * push).sum(axis=0)))
-            if curvature is None:
-                which = task.working_set(candidate.theta, gradient)
-                curvature = risk.curvature(spread(_noticeable(give.sum(axis=0), len(which))), which)
-            typical = typical_curvature(
-                float((multipliers**2).sum(axis=0) @ weight), objective, candidate.theta
-            )
-            model = task.model(candidate.theta, gradient, which, curvature, typical)
+            give, push, free = kinks.newton(past, aim)
+            pushed = kinks.multipliers + give * push
+            gradient = risk.gradient(theta, by_block(by_row(pushed))) + by_coordinate(pushed)
+            if not correcting:
+                which = task.working_set(theta, gradient)
+                curvature = risk.curvature(by_block(_noticeable(by_row(give), len(which))), which)
+            model = task.model(theta, gradient, which, curvature, typical, by_coordinate(give)[which])
             step = task.step(model, which, candidate, 1e-3 if correcting else 1e-2)
             candidate = replace(candidate, duals=step.duals, softness=step.softness)
-            moves = _joined(task, Point(risk.scaling, step.move, move=True).scores)
-            rooms, parts, length = rows.changes(give * (moves + push), free)
-            if not correcting:  # Mehrotra's rule: aim lower the further a step aimed at zero could go
-                length = min(length, 1.0)
-                reached = (rows.rooms + length * rooms) * (rows.parts + length * parts)
-                shrink = min(float(reached.sum(axis=(0, 1)) @ weight) / gap, 1.0) ** 3
-                aim = shrink * gap / (2 * len(places) * weight.sum()) - length * rooms * parts
-        length = min(1.0, 0.995 * length)
-        rows = _Rows(rows.rooms + length * rooms, rows.parts + length * parts)
-        theta = step.theta if length == 1 else task.restraint.allowed(candidate.theta + length * step.move)
-        candidate, scores, owed = (
-            replace(candidate, point=risk.at(theta)),
-            scores + length * moves,
-            owed * (1 - length),
-        )
-    if not task.objective(candidate.point) <= task.objective(start.point) * (1 + 1e-9):
+            moves = by_kink(Point(risk.scaling, step.move, move=True))
+            moved, dual, primal, cross = kinks.stepped(give * (moves + push), free)
+            # Mehrotra's rule: aim the lower, the further a step aimed at zero could go.
+            aim = min(moved.gap / gap, 1.0) ** 3 * gap / (2 * kinks.weight.sum()) - min(dual, primal) * cross
+        theta = step.theta if primal == 1 else task.restraint.allowed(theta + primal * step.move)
+        candidate = replace(candidate, point=risk.at(theta))
+        kinks, past, owed = moved, past + primal * moves, owed * (1 - min(dual, primal))
+    point = risk.at(whole.restraint.allowed(candidate.theta))
+    if not whole.objective(point) <= first * (1 + 1e-9):
         return None
-    final = loss.clip((low + rows.rooms[1]).sum(axis=0), target)
-    return replace(candidate, multipliers=PerRow().overridden(ids, final), width=start.width / 30)
+    multipliers = PerRow().overridden(ids, loss.clip(by_row(kinks.multipliers), target))
+    duals = candidate.duals._replace(slope=candidate.duals.slope + by_coordinate(kinks.multipliers))
+    return replace(candidate, point=point, multipliers=multipliers, duals=duals, width=start.width / 30)
+
+
+def _corners_as_kinks(task: Task) -> tuple[Task, Array, Array]:
+    """The task without the corners that lone weights have at zero; those weights; and their two slopes."""
+    restraint, penalty = task.restraint, task.restraint.penalty
+    if penalty.bundles is not None or len(task.everything) > MOST_CORNERS or restraint.smooth:
+        return task, np.zeros(0, dtype=np.intp), np.zeros((2, 0))
+    # A slope steeper than the rows can pull acts as a sign, unless a linear constraint pulls too.
+    signed = restraint.limited & ~restraint.tied
+    steep = 100 * task.risk.loss.slope_range * np.array([restraint.lower == 0, restraint.upper == 0]) * signed
+    slopes = (penalty.lam * penalty.unit + steep) * [[-1.0], [1.0]]
+    corners = np.flatnonzero(task.live & (slopes[1] - slopes[0] > 1e-14 * task.risk.loss.slope_range))
+    ones = np.ones(len(signed))
+    rest = Restraint(
+        L2().applied(1.0, ones, penalty.square, ones),
+        np.where(signed, -np.inf, restraint.lower),
+        np.where(signed, np.inf, restraint.upper),
+        restraint.matrix,
+        restraint.bound,
+        restraint.equal,
+    )
+    return replace(task, restraint=rest), corners, slopes[:, corners]
 
 
 def _noticeable(curvature: Array, size: int) -> Array:
-    """Without the rows too far from their kinks to matter, which late steps have mostly."""
-    if len(curvature) < 3 * size or size < 100:
+    """Without the rows too far from their kinks to matter, which in late steps are most."""
+    if len(curvature) < 3 * size or size < 500:
         return curvature
     return curvature * (curvature > 1e-4 * np.partition(curvature, -size)[-size])
 
@@ -111,9 +152,9 @@ def _joined(task: Task, per_row: Callable[[Block], Array]) -> Array:
     return np.concatenate(list(task.risk.rows.map(per_row)))
 
 
-def _centred(past: Array, span: Array, product: float) -> _Rows:
-    """The state in which every room times its part is `product`, for scores this far past their kinks."""
+def _centred(past: Array, span: Array, product: float) -> tuple[Array, Array]:
+    """Rooms and parts whose every product is `product`, for scores this far past their kinks."""
     pull = np.abs(past) * span
     near = 2 * product * span / (2 * product + pull + np.hypot(2 * product, pull))
     rooms = np.where(past > 0, [near, span - near], [span - near, near])
-    return _Rows(rooms, product / rooms)
+    return rooms, product / rooms

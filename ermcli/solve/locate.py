@@ -19,6 +19,7 @@ from ermcli.solve.task import Candidate, Task
 
 MAX_STAGES = 60
 FEW_ROWS = 1500
+FEW_CELLS = 300_000
 
 
 @dataclass(frozen=True)
@@ -35,7 +36,7 @@ class Effort:
 def locate_from_afar(task: Task, start: Candidate, effort: Effort) -> Candidate:
     risk, size = task.risk, len(task.everything)
     sample = risk.sample if effort.sample else None
-    if sample is None or risk.loss.quadratic:
+    if sample is None or risk.loss.quadratic or risk.count * size <= FEW_CELLS:
         return locate(task, smoothed_start(risk, start, 1.0), effort)
     progress.report("Fitting a sample")
     # A sample can miss the only rows that hold a weight down, so it is tethered to the start.
@@ -77,12 +78,11 @@ def locate(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
     if not task.live.any():
         return _updated(task, replace(candidate, width=0.0))
     interior, bands = effort.interior, effort.bands
-    if (
-        interior
-        and candidate.width
-        and (risk.count <= FEW_ROWS or (risk.rest and _is_direct(task, candidate)))
-    ):
-        candidate, interior, bands = _through_interior(task, candidate, effort), False, 0
+    small = risk.count <= FEW_ROWS or risk.count * len(task.everything) <= FEW_CELLS
+    if interior and candidate.width and (small or risk.rest) and _is_direct(task, candidate):
+        # A start that no stage has placed yet must lie deep in the interior, or its steps stay short.
+        deep = replace(candidate, width=candidate.width * (1 if risk.rest else 12))
+        candidate, interior, bands = _through_interior(task, deep, effort) or candidate, False, 0
     descender = Descender(task, effort.gain, task.objective(candidate.point), effort.floor)
     descender.damping = 1e-3 if candidate.width and (interior or effort.curved_rows) else 0.0
     may_sample = effort.sample and risk.dense_width == risk.scaling.width and not loss.quadratic
@@ -91,7 +91,7 @@ def locate(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
         descender.sampled = may_sample and not candidate.width and risk.sample is not None
         candidate, measure, steps = descender.descend(candidate)
         candidate = _updated(task, candidate)
-        if not candidate.width:
+        if not candidate.width or descender.stuck:
             break
         value, gap = risk.value_and_gap(candidate.point, candidate.multipliers)
         descender.objective = objective = value + task.restraint.penalty.value(candidate.theta)
@@ -118,7 +118,7 @@ def locate(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
                     return found
             # Conjugate gradients suffer in the interior, so they go there only when the steps here crawl.
             elif interior and (near <= 3 * size or not bands) and (direct or steps >= 10):
-                candidate, interior, bands = _through_interior(task, candidate, effort), False, 0
+                candidate, interior, bands = _through_interior(task, candidate, effort) or candidate, False, 0
                 descender.damping = 0.0
         # They also suffer from narrowing, so for them the multipliers do the work for as long as they can.
         narrowing = 10 if direct and steps <= 1 else 4 if direct or gap > 1e-3 * objective else 2
@@ -136,16 +136,16 @@ def _is_direct(task: Task, candidate: Candidate) -> bool:
     return risk.count <= FEW_ROWS or risk.precise or 0 < risk.sparse_entries <= 4 or risk.holds_gram(size)
 
 
-def _through_interior(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
+def _through_interior(task: Task, candidate: Candidate, effort: Effort) -> Candidate | None:
     """The candidate carried near the optimum by interior-point steps, where they apply and succeed."""
     risk = task.risk
     if risk.loss.kinks(np.ones(1)) is None or not risk.count:
-        return candidate
+        return None
     if not risk.rows.in_memory:
         if risk.count > risk.gatherable:
-            return candidate
+            return None
         task = task.with_risk(risk.gathered(lambda block: np.ones(len(block), dtype=bool))[1])
-    return interior_point(task, candidate, max(effort.gap, 1e-11), effort.floor) or candidate
+    return interior_point(task, candidate, max(effort.gap, 1e-11), effort.floor)
 
 
 def _updated(task: Task, candidate: Candidate) -> Candidate:
@@ -166,7 +166,7 @@ def _within_band(
     risk, loss = task.risk, task.risk.loss
     if not (loss.piecewise_linear or risk.holds_gram(len(task.everything))):
         return None
-    chosen, distance = nearest_rows(risk, candidate.point, band)
+    chosen, distance = nearest_rows(risk, candidate.point, band, by_leverage=True)
     if distance < 0.02 * candidate.width * loss.slope_range:
         return None  # so many rows are tied that each needs its multiplier
     for _ in range(6):
@@ -176,10 +176,14 @@ def _within_band(
         found = reduction.expanded(locate(reduction.task, candidate, bounded))
         value, gap = risk.value_and_gap(found.point, found.multipliers)
         value += task.restraint.penalty.value(found.theta)
-        if gap <= 10 * effort.gap * value and (loss.piecewise_linear or abs(objective - value) <= 1e-9 * value):
+        if gap <= 10 * effort.gap * value and (
+            loss.piecewise_linear or abs(objective - value) <= 1e-9 * value
+        ):
             return found
         chosen = _with_strays(risk, chosen, candidate.point, found.point)
-        if risk.rows.total(lambda block, chosen=chosen: int(chosen.of(block).sum())) > min(3 * band, risk.gatherable):
+        if risk.rows.total(lambda block, chosen=chosen: int(chosen.of(block).sum())) > min(
+            3 * band, risk.gatherable
+        ):
             return None
         if value < objective and not loss.piecewise_linear:  # the others' Newton model moves along
             candidate, objective = replace(found, width=candidate.width), value
@@ -193,6 +197,9 @@ def _with_strays(risk: Risk, chosen: PerRow, start: Point, end: Point) -> PerRow
     def widened(block: Block, marked: Array) -> Array:
         before, after = start.scores(block), end.scores(block)
         beyond = after + (after - before) / 2
-        return marked | (loss.corner_distance(before, block.target) + loss.corner_distance(beyond, block.target) <= 1.001 * np.abs(beyond - before))
+        return marked | (
+            loss.corner_distance(before, block.target) + loss.corner_distance(beyond, block.target)
+            <= 1.001 * np.abs(beyond - before)
+        )
 
     return chosen.then(widened)

@@ -13,8 +13,9 @@ from ermcli.solve.conic import DEFAULT_SOLVER, solve_in_cvxpy
 from ermcli.solve.locate import Effort, locate, locate_from_afar, smoothed_start
 from ermcli.solve.polish import TO_THE_LAST_DIGIT, polish, snapped
 from ermcli.solve.problem import Settings
+from ermcli.solve.rank import find_dependent
 from ermcli.solve.reduce import nearest_rows, reduce
-from ermcli.solve.risk import DENSE_GRAM_SIZE
+from ermcli.solve.risk import DENSE_GRAM_SIZE, FINEST
 from ermcli.solve.task import Candidate, Task
 
 OWN_SOLVER = "erm-newton"
@@ -71,13 +72,17 @@ def _candidates(
             yield task, reduced, solver
     yield task, located, OWN_SOLVER
 
-    yield task, polish(task, located), OWN_SOLVER
-    thorough = replace(TO_THE_LAST_DIGIT, gap=1e-14)
+    check_finite(located := polish(task, located))
+    yield task, located, OWN_SOLVER
+    thorough = replace(TO_THE_LAST_DIGIT, gap=1e-14, interior=True)
     if size <= DENSE_GRAM_SIZE and risk.count * size**2 <= 1e10:
-        # No finer, since the columns may be exactly dependent and rounding would push the weights far along.
-        task = task.with_risk(replace(risk, resolution=min(risk.resolution, 1e-20)))
+        # Along exactly dependent columns, rounding would push the weights far at the finest resolution.
+        columns = np.unique(task.everything // risk.scaling.classes)[::-1]
+        dependent = len(find_dependent(risk, columns).dependent) or risk.scaling.classes > 1
+        task = task.with_risk(replace(risk, resolution=min(risk.resolution, 1e-20 if dependent else FINEST)))
     for origin, share in ((located, 1e-2), (start, 1.0)):
-        yield task, locate(task, smoothed_start(risk, origin, share), thorough), OWN_SOLVER
+        check_finite(located := locate(task, smoothed_start(risk, origin, share), thorough))
+        yield task, located, OWN_SOLVER
     if size and risk.cells <= RESCUE_CELLS and (whole := _whole_in_cvxpy(task, located, solver, thorough)):
         yield task, whole, solver
 

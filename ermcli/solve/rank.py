@@ -1,5 +1,6 @@
 """Which unpenalised columns are spanned by earlier ones."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -24,8 +25,9 @@ class Rank(NamedTuple):
     delicate: bool  # the columns that remain need QR
 
 
-def find_dependent(risk: Risk, scaling: Scaling, columns: Array) -> Rank:
-    """`columns` are in order of precedence, the intercept being column `width`. `scaling` has one class."""
+def find_dependent(risk: Risk, columns: Array) -> Rank:
+    """`columns` are in order of precedence, the intercept being column `width`."""
+    scaling = replace(risk.scaling, classes=1)
     if len(columns) < 2:
         return Rank(columns[:0], False)
     which = np.sort(columns)

@@ -7,11 +7,14 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.block import Block
+from ermcli.data.matrix import Matrix
+from ermcli.solve.condition import Scaling
 from ermcli.solve.hessian import column_sums
 from ermcli.solve.risk import Quadratic, Risk, lottery
 from ermcli.solve.rowstate import PerRow, Point, Smoothing, bend
 from ermcli.solve.task import Candidate, Task
 
+CHEAP_CELLS = 5_000_000
 BINS_PER_DOUBLING = 8
 BINS = 2048 * BINS_PER_DOUBLING
 
@@ -43,14 +46,17 @@ class Reduction:
         return replace(answer, point=point, multipliers=multipliers, model=None, reduced=(self, answer))
 
 
-def nearest_rows(risk: Risk, point: Point, count: int) -> tuple[PerRow, float]:
+def nearest_rows(risk: Risk, point: Point, count: int, by_leverage: bool = False) -> tuple[PerRow, float]:
     """A mask of about `count` rows nearest a corner, and how near they are."""
-    loss = risk.loss
+    loss, scaling, look_at_dense = risk.loss, risk.scaling, risk.cells <= CHEAP_CELLS
 
-    def bins(block: Block) -> Array:
-        # The leading bits of a positive float are a logarithmic scale.
-        return loss.corner_distance(point.scores(block), block.target).view(np.int64) >> 49
+    def binned(block: Block, _: Array) -> Array:
+        distance = loss.corner_distance(point.scores(block), block.target)
+        if by_leverage:
+            distance /= _leverage(block.features, scaling, look_at_dense)
+        return distance.view(np.int64) >> 49  # the leading bits of a positive float are a logarithmic scale
 
+    bins = PerRow().then(binned).of
     counts = np.cumsum(risk.rows.total(lambda block: np.bincount(bins(block), minlength=BINS)))
     last = min(int(np.searchsorted(counts, min(count, risk.count))), BINS - 2 * BINS_PER_DOUBLING)
     before = int(counts[last - 1]) if last else 0
@@ -60,6 +66,17 @@ def nearest_rows(risk: Risk, point: Point, count: int) -> tuple[PerRow, float]:
         return bins(block) <= last if share == 1 else bins(block) - last + lottery(block.ids) < share
 
     return PerRow().then(chosen), float(np.int64(last << 49).view(np.float64))
+
+
+def _leverage(features: Matrix, scaling: Scaling, look_at_dense: bool) -> Array:
+    """How much further than usual each row's score may yet move: a rare level or an outlier moves it far."""
+    split, inverse = features.dense_width, scaling.scale**-2.0
+    squares = np.full(len(features), float(split))
+    if look_at_dense:
+        squares = (features.dense - scaling.centre[:split]) ** 2 @ inverse[:split]
+    if features.sparse is not None:
+        squares += features.sparse.power(2) @ inverse[split:]
+    return np.sqrt(0.3 + squares / max(scaling.width, 1))
 
 
 def reduce(

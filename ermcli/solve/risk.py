@@ -18,6 +18,7 @@ from ermcli.solve.rowstate import PerRow, Point, Smoothing, own_curvature
 
 DENSE_GRAM_SIZE = 2500
 SPARSE_GRAM_SIZE = 700
+FINEST = 1e-28  # the resolution that QR allows
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import numpy as np
 from ermcli.arrays import Array
 from ermcli.data.block import Block
 from ermcli.solve.restraint import Restraint
-from ermcli.solve.rowstate import Point
+from ermcli.solve.rowstate import Point, own_curvature
 from ermcli.solve.task import Task
 
 LEVEL = 1e-9  # growth within this of zero is rounding, for a direction that moves scores by about 1
@@ -41,7 +41,9 @@ def runaway_direction(task: Task, point: Point) -> Array | None:
     """
     risk, loss, classes = task.risk, task.risk.loss, task.risk.scaling.classes
     which = np.flatnonzero(task.restraint.penalty.exempt & task.live)
-    faded = min(1e-10 * risk.count, 1e-3) * (max(risk.value(point), 1.0) if loss.kind == "count" else 1.0)
+    # Too high a mark only leaves the program more to decide. Too low a one would miss a separation.
+    usual = risk.mean(lambda block: own_curvature(loss.derivatives(point.scores(block), block.target)[1]))
+    faded = max(1e-2 * usual / classes, min(1e-10 * risk.count, 1e-3))
 
     def lasting(block: Block) -> Array:
         curvature = loss.derivatives(point.scores(block), block.target)[1]

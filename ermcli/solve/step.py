@@ -52,12 +52,7 @@ def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: floa
 
     sizes = model.curvature.diagonal + model.damping + ridge
     sizes = sizes + 1e-3 * sizes.mean() + 1e-2 * model.typical
-    simple_corners = restraint.penalty.sparse or restraint.penalty.bundles is None
-    if (
-        simple_corners
-        and not len(restraint.bound)
-        and (step := _by_guessing(model, restraint, sizes, accuracy))
-    ):
+    if not len(restraint.bound) and (step := _by_guessing(model, restraint, sizes, accuracy)):
         return step._replace(duals=Duals(step.duals.slope, duals.prices), softness=softness)
     return _by_multipliers(model, restraint, sizes, duals, softness, accuracy)
 
@@ -65,7 +60,7 @@ def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: floa
 def _by_guessing(model: Model, restraint: Restraint, sizes: Array, accuracy: float) -> Step | None:
     """Guess the zeros from a proximal step, solve for the rest, and repeat. Quick, but it can go in circles."""
     anchor, penalty = model.anchor, restraint.penalty
-    steps, paid = penalty.metric(1 / sizes), penalty.value(anchor)
+    steps, paid = 1 / sizes, penalty.value(anchor)
     move, bending, noise = np.zeros(len(anchor)), np.zeros(len(anchor)), model.noise(sizes)
     least_miss, setbacks = np.inf, 0
     for guesses in range(12):
@@ -84,7 +79,7 @@ def _by_guessing(model: Model, restraint: Restraint, sizes: Array, accuracy: flo
         if setbacks > 1:
             break
         # From the envelope's curvature back to the penalty's own, which is infinite at a corner.
-        firm = near._replace(diagonal=near.diagonal / np.maximum(1 - steps * near.diagonal, 1e-12))
+        firm = near._replace(diagonal=near.diagonal / np.maximum(1 - steps * near.diagonal, 1e-9))
         pinned = zero & (steps * near.diagonal > 1 - 1e-9)
         added = Stiffness(
             np.where(pinned, PINNED * sizes, firm.diagonal + model.damping), restraint.rays(firm)
@@ -130,9 +125,9 @@ class _Softened:
         self, model: Model, restraint: Restraint, duals: Duals, softness: float, sizes: Array
     ) -> None:
         self.model, self.restraint, self.duals, self.sizes = model, restraint, duals, sizes
-        self.steps = restraint.penalty.metric(softness / sizes)
+        self.steps = softness / sizes
         self.shifted = model.anchor + self.steps * duals.slope
-        self.give = restraint.matrix**2 @ (softness / sizes) + 1e-300
+        self.give = restraint.matrix**2 @ self.steps + 1e-300
         self.excess = restraint.matrix @ model.anchor - restraint.bound
         self.noise = model.noise(sizes)
 

@@ -89,7 +89,7 @@ class Task:
         which: Array,
         curvature: Curvature,
         typical: float,
-        damping: float = 0.0,
+        damping: Array | float = 0.0,
     ) -> Model:
         """Damped at least enough that rounding cannot push θ far in a direction that nothing resists."""
         least = self.risk.resolution * (curvature.diagonal + 1e4 * typical)

@@ -21,7 +21,7 @@ def applied(penalty, seed):
     rng = np.random.default_rng(seed)
     lam, scale = 10 ** rng.uniform(-3, 1), 10 ** rng.uniform(-1, 1, 7)
     term = penalty.applied(lam, scale, rng.choice([0, 1, 1, 1, 2.5], 7), rng.integers(0, 4, 7))
-    return term, rng.normal(size=7), term.metric(10 ** rng.uniform(-1, 1, 7))
+    return term, rng.normal(size=7), 10 ** rng.uniform(-2, 2, 7)
 
 
 @pytest.mark.parametrize(
