@@ -15,6 +15,7 @@ from ermcli.solve.nonconvex.deadline import Deadline
 from ermcli.solve.nonconvex.tally import Tally
 
 LARGEST_EFFORT = 2e7  # arithmetic in one least-squares call, which cannot be interrupted
+CLOSE_UP = 1e3  # a lesser magnification would show nothing new
 CANCELLED = 1e-13  # the share of its terms' size that a zero sum may keep
 
 
@@ -50,31 +51,51 @@ class Conflicts:
         self.deadline.check()
         if not self.affordable(len(rows)):
             return Finding()
-        tally = self.tally
-        forms = np.column_stack([tally.design(rows)[:, self.live], tally.head_start[rows] - tally.goal])
-        forms = np.vstack([forms, self.rules])
-        wanted = np.r_[self.strict[rows] if strict is None else strict, np.zeros(len(self.rules) - 1), 1.0]
+        tally, strict = self.tally, self.strict[rows] if strict is None else strict
+        used, point = self._alternative(rows, strict, tally.design(rows), np.ones(len(tally.live)))
+        if point is None and used is not None:
+            # Beside a far outlier, rows that differ can look alike, so they are judged on their own scale.
+            rows, strict = rows[used], strict[used]
+            close, zoom = self._close_up(rows)
+            if zoom.max() > CLOSE_UP and self._alternative(rows, strict, close, zoom)[0] is None:
+                return Finding()
+            return Finding(conflict=rows)
+        return Finding(theta=point)
+
+    def _close_up(self, rows: Array) -> tuple[Array, Array]:
+        """The design with each column spanning 1 over these rows, and how much that magnifies it."""
+        tally, block = self.tally, self.tally.rows.rows(rows)
+        features = block.features.to_dense()
+        features = (features - features[:1] * tally.problem.intercept) / tally.scaling.scale
+        design = np.column_stack([features, np.ones(len(rows))]) * block.target[:, None] * tally.live
+        sizes = np.abs(design).max(axis=0, initial=0.0)
+        zoom = 1 / np.where(sizes > 0, sizes, 1.0)
+        return design * zoom, zoom
+
+    def _alternative(
+        self, rows: Array, strict: Array, design: Array, zoom: Array
+    ) -> tuple[Array | None, Array | None]:
+        """The positions of a conflict's rows, or else a point."""
+        tally, rules = self.tally, self.rules * np.append(zoom[self.live], 1.0)
+        rules /= np.maximum(np.abs(rules).max(axis=1, keepdims=True), 1.0)
+        forms = np.column_stack([design[:, self.live], tally.head_start[rows] - tally.goal])
+        forms, wanted = np.vstack([forms, rules]), np.r_[strict, np.zeros(len(rules) - 1), 1.0]
         system = np.vstack([forms.T, wanted])
         try:
-            mixture, miss = nnls(system, np.eye(1, len(system), self.size)[0], maxiter=20 * sum(system.shape))
+            mixture, _ = nnls(system, np.eye(1, len(system), self.size)[0], maxiter=20 * sum(system.shape))
         except RuntimeError:
-            return Finding()
+            return None, None
         used = np.flatnonzero(mixture > 1e-14 * mixture.max())
-        if miss <= 1e-9 * mixture.sum() and self._cancels(forms[used], mixture[used], wanted[used]):
-            return Finding(conflict=rows[used[used < len(rows)]])
-        point = np.linalg.lstsq(forms[used], wanted[used])[0]
+        forms, mixture, wanted = forms[used], mixture[used], wanted[used]
+        sizes = np.maximum(mixture @ np.abs(forms), 1e-2 * mixture.sum())
+        if mixture @ wanted > 1e-9 * mixture.sum() and (np.abs(mixture @ forms) <= CANCELLED * sizes).all():
+            return used[used < len(rows)], None
+        point = np.linalg.lstsq(forms, wanted)[0]  # the forms in the mixture are those that bind
         if not point[-1] > 0:
-            return Finding()
+            return None, None
         theta = np.zeros(len(tally.live))
         theta[self.live] = point[:-1] / point[-1]
-        return Finding(theta=theta * (np.abs(theta) > 1e-14 * np.abs(theta).max()))
-
-    @staticmethod
-    def _cancels(forms: Array, mixture: Array, strict: Array) -> bool:
-        sizes = np.maximum(mixture @ np.abs(forms), 1e-2 * mixture.sum() * forms.any(axis=0))
-        return bool(
-            mixture @ strict > 1e-9 * mixture.sum() and (np.abs(mixture @ forms) <= CANCELLED * sizes).all()
-        )
+        return None, theta * (np.abs(theta) > 1e-14 * np.abs(theta).max())
 
     def separate(self, rows: Array) -> Finding:
         """Like `examine`, and offers the point, with as few rows on the boundary as can be."""

@@ -54,6 +54,24 @@ def best_on_line(tally: Tally, theta: Array, margins: Array, direction: Array) -
     return points[np.argmin(risks[records] + [penalty.value(point) for point in points])]
 
 
+def best_threshold(tally: Tally) -> float:
+    """If the model is just a cut on one column, offer the best and give its risk. Otherwise give 0."""
+    rows, restraint, columns = tally.rows, tally.restraint, np.flatnonzero(tally.live[:-1])
+    plain = not tally.goal and tally.problem.intercept and rows.offset is None and not len(restraint.bound)
+    if not plain or len(columns) != 1:
+        return 0.0
+    least, axis = tally.objective, np.arange(tally.scaling.width) == columns[0]
+    for sign in (1.0, -1.0):
+        if restraint.lower[columns[0]] < sign < restraint.upper[columns[0]]:
+            values, place = np.unique(rows.features.times(sign * axis), return_inverse=True)
+            changes = np.bincount(place, rows.target * tally.shares)
+            risks = tally.shares[rows.target < 0].sum() + np.cumsum(changes)  # with the cut after each value
+            at = risks[:-1].argmin()
+            tally.offer(tally.scaling.point_of(sign * axis, -values[at : at + 2].mean()))
+            least = min(least, risks[at])
+    return least
+
+
 def _direction(tally: Tally, theta: Array, margins: Array, rng: np.random.Generator) -> Array:
     """In a few coordinates, keeping to the equalities and holding still some rows that are barely right."""
     restraint, live = tally.restraint, np.flatnonzero(tally.live)

@@ -63,7 +63,7 @@ class Master:
 
         tally = self.tally
         unit = (0.0 if tally.goal else tally.grain) or tally.objective / OBJECTIVE_SIZE
-        budget = max(tally.objective - least_risk, 0.0) * tally.goal  # the most that the penalty can be
+        budget = max(1.001 * tally.objective - least_risk, 0.0) * tally.goal  # the penalty is below it
         given_up, paid = cp.Variable(len(tally.rows), boolean=True), cp.Variable(bounds=[0, budget / unit])
         cost = (tally.shares / unit) @ given_up + paid
         theta, conditions = self.geometry.links(given_up, paid * unit / (budget or 1.0), budget)

@@ -1,5 +1,6 @@
 """Convex fits that serve the zero-one search: starting points, and the least penalty for chosen rows."""
 
+from collections.abc import Iterator
 from contextlib import AbstractContextManager
 from dataclasses import replace
 from itertools import product
@@ -32,9 +33,9 @@ class Refits:
     def __init__(self, tally: Tally, settings: Settings, deadline: Deadline) -> None:
         self.tally, self.settings, self.deadline = tally, replace(settings, sweep=True), deadline
 
-    def starts(self) -> list[Array]:
+    def starts(self) -> Iterator[Array]:
         """The logistic and hinge fits. The answer must be no worse, so convex ones ignore the clock."""
-        tally, points = self.tally, []
+        tally = self.tally
         turns = [(tally.relaxed, Deadline(np.inf))]
         if not tally.problem.penalty.convex:
             turns.append((tally.problem, self.deadline))
@@ -44,10 +45,7 @@ class Refits:
                 found = _solved(Solver(problem, self.settings), tally.lam)
                 found = found or _solved(Solver(_steadied(problem), self.settings), 1e-8)
             if found is not None:
-                points.append(self._point(found))
-                tally.offer(points[-1])
-                tally.offer(points[-1] * (1 + 1e-12))  # hinge leaves rows within rounding of the margin
-        return points
+                yield self._point(found)
 
     def peeled(self, theta: Array, rng: np.random.Generator) -> Array:
         """Give up the worst rows a few at a time and refit the hinge, which they then no longer drag."""

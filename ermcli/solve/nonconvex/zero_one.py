@@ -3,17 +3,19 @@
 import sys
 from contextlib import suppress
 from functools import cached_property
+from itertools import chain
 
 import numpy as np
 
 from ermcli import progress
 from ermcli.arrays import Array
 from ermcli.data.block import Block
+from ermcli.solve.certify import FLOOR
 from ermcli.solve.condition import Conditioned
 from ermcli.solve.nonconvex.conflicts import Conflicts
 from ermcli.solve.nonconvex.deadline import Deadline, OutOfTime
-from ermcli.solve.nonconvex.line_search import best_on_line, descend
-from ermcli.solve.nonconvex.master import Master
+from ermcli.solve.nonconvex.line_search import best_on_line, best_threshold, descend
+from ermcli.solve.nonconvex.master import Master, Proposal
 from ermcli.solve.nonconvex.refits import AT_THE_MARGIN, Refits
 from ermcli.solve.nonconvex.reweight import convex_relaxation
 from ermcli.solve.nonconvex.tally import Tally, distinct_rows
@@ -52,7 +54,7 @@ class ZeroOneSolver:
 
         risk = float(problem.rows.total(errors) / self.data.mass)
         penalty = tally.restraint.penalty.value(tally.best)
-        bound = min(search.bound, risk + penalty)
+        bound = float(min(search.bound, risk + penalty))
         gap = search.gap(risk + penalty)
         certificate = (
             Certificate("optimal", gap, search.source)
@@ -60,7 +62,9 @@ class ZeroOneSolver:
             else Certificate("best-found", gap, search.source, bound)
         )
         order = np.arange(scaling.width) if problem.order is None else problem.order
-        constant = [problem.names[at] for at in order.tolist() if not tally.live[at] and tally.restraint.free[at]]
+        constant = [
+            problem.names[at] for at in order.tolist() if not tally.live[at] and tally.restraint.free[at]
+        ]
         return Solution(weights, intercept, risk, penalty, certificate, constant)
 
     def largest_lambda(self) -> float:
@@ -76,6 +80,7 @@ class ZeroOneSolver:
             reach, gain = np.maximum(high, -low), 1.0
         penalty = build_restraint(convex_relaxation(self.problem), scaling, 1.0).penalty
         slope = np.append(reach / scaling.scale, 0.0) * ~penalty.exempt
+        # For squares, the least penalty with slope·θ ≥ 1 is 1 / (4 × the conjugate).
         return gain * (
             float(penalty.pressure(slope).max()) if penalty.unit.any() else 4 * penalty.conjugate(slope)
         )
@@ -93,7 +98,11 @@ class Search:
         self.relaxed_best = np.inf  # with l1 in place of an lp penalty below it, no bound can pass this
 
     def gap(self, objective: float) -> float:
-        return max(1 - self.bound / objective, 0.0) if objective else 0.0
+        """Relative to the objective, or to a multiple of what it costs to stay clear of rounding."""
+        tally, best = self.tally, self.tally.best
+        rounding = tally.rounding(best)[tally.margins(best) < 2].max(initial=0.0) if tally.goal else 0.0
+        size = max(objective, FLOOR * 20 * rounding * tally.restraint.penalty.value(best))
+        return float(max(objective - self.bound, 0.0) / size) if size else 0.0
 
     @property
     def proven(self) -> bool:
@@ -106,9 +115,13 @@ class Search:
         if not tally.live[:-1].any():  # one line holds every model
             self.bound = tally.objective
             return
-        points = [*self.refits.starts(), *([] if start is None else [start])]
-        points.sort(key=tally.offer)
-        self._settle(tally.best)
+        self._raise_least_risk(best_threshold(tally))
+        points = []
+        for theta in chain([] if self.proven else self.refits.starts(), [] if start is None else [start]):
+            points.append(theta)
+            tally.offer(theta)
+            tally.offer(theta * (1 + 1e-12))  # the hinge leaves rows within rounding of the margin
+            tally.offer(best_on_line(tally, theta, tally.margins(theta), theta))
         self._improve(tally.best)
         self._pack(self._mixed())
         for theta in points:
@@ -215,26 +228,31 @@ class Search:
 
     def _branch(self, turn: Deadline) -> None:
         """Ask for any choice of rows that might be better, until there is none or nothing more is learnt."""
-        tally = self.tally
+        tally, master = self.tally, self.master
         while turn.left and not self.proven:
             self.source = "HIGHS"
             best = min(tally.objective, self.relaxed_best)
-            cutoff = best - (0.999 * tally.grain * (not tally.goal) or best * self.settings.tol / 2)
-            proposal = self.master.better(cutoff, self.least_risk, turn)
-            self.bound = max(self.bound, proposal.bound if tally.goal else self._rounded_up(proposal.bound))
-            if proposal.given_up is None:
-                return
-            kept = np.flatnonzero(proposal.given_up < 0.5)
-            if proposal.theta is not None:
-                self.master.geometry.touch(proposal.theta)
-            found = self.conflicts.separate(kept)
-            if found.conflict is not None:
-                news = self.master.learn(found.conflict)
-                for _ in range(10):
-                    self._pack(self.rng.permutation(kept))
-            else:
-                news = bool(tally.goal) and self._price(kept)
-            if not news and min(tally.objective, self.relaxed_best) >= best:
-                if not self.master.hasty:
+            step = tally.grain * (not tally.goal)
+            # A cutoff just below a tie can confuse HiGHS. The slower way is to ask for the optimum.
+            cutoff = best - (0.999 * step or best * self.settings.tol / 2) if master.hasty else 1.001 * best
+            proposal = master.better(cutoff, self.least_risk, turn)
+            self.bound = max(self.bound, self._rounded_up(proposal.bound) if step else proposal.bound)
+            if not self._learn_from(proposal) and min(tally.objective, self.relaxed_best) >= best:
+                if not master.hasty or self.bound >= cutoff:
                     return
-                self.master.hasty = False  # within its tolerance, HiGHS can take a tie for a gain
+                master.hasty = False
+
+    def _learn_from(self, proposal: Proposal) -> bool:
+        """Check the rows that it keeps. Whether that gave a new conflict or price."""
+        if proposal.given_up is None:
+            return False
+        kept = np.flatnonzero(proposal.given_up < 0.5)
+        if proposal.theta is not None:
+            self.master.geometry.touch(proposal.theta)
+        conflict = self.conflicts.separate(kept).conflict
+        if conflict is None:
+            return bool(self.tally.goal) and self._price(kept)
+        news = self.master.learn(conflict)
+        for _ in range(10):
+            self._pack(self.rng.permutation(kept))
+        return news
