@@ -1,6 +1,6 @@
 """Losses on classes."""
 
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class Hinge(KinkLoss):
     kind = "margin"
     formula = "max(1 − m, 0)^q"
     stands_for = "support vector machine; no likelihood"
-    parameters: tuple[Parameter, ...] = (  # type: ignore[misc]
+    parameters: ClassVar[tuple[Parameter, ...]] = (
         Parameter("power", "The power q of the hinge loss.", lambda q: 1 <= q < np.inf, "at least 1", 1.0),
     )
     margin_goal = 1.0

@@ -30,11 +30,11 @@ class Constraints:
         signs = [
             f"{self.names[at]} {relation} 0"
             for relation, limited in ((">=", self.nonneg), ("<=", self.nonpos))
-            for at in np.flatnonzero(limited & at_zero)
+            for at in np.flatnonzero(limited & at_zero).tolist()
         ]
         size = np.abs(self.matrix) @ np.abs(weights) + np.abs(self.bound)[:, None]
         tight = (self.bound[:, None] - self.matrix @ weights <= 1e-9 * size).any(axis=1)
-        return list(dict.fromkeys(signs + [self.texts[at] for at in np.flatnonzero(tight)]))
+        return list(dict.fromkeys(signs + [self.texts[at] for at in np.flatnonzero(tight).tolist()]))
 
 
 def build_constraints(

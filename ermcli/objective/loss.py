@@ -63,7 +63,7 @@ class ConvexLoss(Loss):
         """The loss of each row in cvxpy."""
 
     def smoothed(self, scores: Array, target: Array, multipliers: Array, width: float) -> tuple[Array, Array]:
-        """Slope a⁺ and curvature of the Moreau envelope at x = h + width·a. The proximal map is x − width·a⁺."""
+        """Slope a⁺ and curvature of the envelope at x = h + width·a. The proximal map is x − width·a⁺."""
         raise NotImplementedError
 
     def kinks(self, target: Array) -> tuple[Array, Array, Array] | None:
@@ -122,7 +122,7 @@ class CurveLoss(ConvexLoss):
 
     @property
     def curve_kinks(self) -> list[tuple[float, float, float]]:
-        """The place and two slopes of each kink, if φ is their sum, rounded over its `bluntness`."""
+        """The place and two slopes of each kink, if φ is near their sum, rounded over its `bluntness`."""
         return []
 
     def curve_distance(self, t: Array) -> Array:

@@ -7,7 +7,7 @@ from ermcli.errors import UsageError, suggestion
 
 
 def find_weights(pattern: str, names: Sequence[str], columns: Sequence[str], flag: str) -> list[int]:
-    """Positions of the weights with this name or from this column: exact, else in any case, else as a glob."""
+    """Positions of the weights with this name or column: exact, else in any case, else as a glob."""
     folded = pattern.strip().casefold()
     for matches in (
         lambda name: name == pattern,

@@ -1,6 +1,6 @@
 """The penalties."""
 
-from typing import Any
+from typing import Any, ClassVar, cast
 
 import numpy as np
 
@@ -15,7 +15,7 @@ class ElasticNet(Penalty):
     name = "elastic-net"
     formula = "α Σ|wⱼ| + (1 − α) Σwⱼ²"
     stands_for = "product of Laplace and Gaussian priors"
-    parameters: tuple[Parameter, ...] = (  # type: ignore[misc]
+    parameters: ClassVar[tuple[Parameter, ...]] = (
         Parameter(
             "alpha", "The share α of l1 in the elastic net.", lambda a: 0 <= a <= 1, "from 0 to 1", 0.5
         ),
@@ -104,7 +104,7 @@ class Lp(Penalty):
         return self.p >= 1
 
     def applied(self, lam: float, scale: Array, factor: Array, groups: Array) -> Any:
-        return (L1() if self.p == 1 else super()).applied(lam, scale, factor, groups)
+        return Penalty.applied(L1() if self.p == 1 else self, lam, scale, factor, groups)
 
     def arrange(self, scale: Array, factor: Array, groups: Array) -> None:
         self.unit = scale * (factor if self.p == np.inf else factor ** (1 / self.p))
@@ -142,9 +142,9 @@ class Lp(Penalty):
     def expression(self, weights: Any) -> Any:
         import cvxpy as cp
 
-        scaled = cp.multiply(self.lam * self.unit, weights)
+        scaled, p = cp.multiply(self.lam * self.unit, weights), cast(Any, self.p)
         # Without approx=False, cvxpy rounds p to a nearby fraction.
-        return cp.norm(scaled, self.p) if self.p in (2, np.inf) else cp.pnorm(scaled, self.p, approx=False)
+        return cp.norm(scaled, p) if p in (2, np.inf) else cp.pnorm(scaled, p, approx=False)
 
 
 class GroupLasso(Penalty):

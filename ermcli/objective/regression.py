@@ -106,6 +106,10 @@ class LogCosh(CurveLoss):
     def slopes(self) -> tuple[float, float]:
         return -1.0, 1.0
 
+    @property
+    def curve_kinks(self) -> list[tuple[float, float, float]]:
+        return [(0.0, *self.slopes)]
+
     def curve(self, t: Array) -> Array:
         # Past 20, cosh is exp/2 to the last digit. Below it, this form keeps the digits of tiny residuals.
         size = np.abs(t)

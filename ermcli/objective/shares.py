@@ -10,7 +10,7 @@ from ermcli.objective.naming import find_weights
 
 
 def build_factors(names: Sequence[str], columns: Sequence[str], given: Mapping[str, float]) -> Array | None:
-    """`names` are the weights, `columns` the column that each comes from, and `given` maps patterns to factors."""
+    """`columns` has the column that each weight comes from, and `given` maps patterns to factors."""
     if not given:
         return None
     factors = np.ones(len(names))
@@ -22,7 +22,7 @@ def build_factors(names: Sequence[str], columns: Sequence[str], given: Mapping[s
 
 
 def build_groups(names: Sequence[str], columns: Sequence[str], given: Sequence[Sequence[str]]) -> Array:
-    """A number for each weight. The levels of a column share one, as does each list of patterns in `given`."""
+    """A number for each weight. A column's levels share one, as does each list of patterns in `given`."""
     numbers = {column: at for at, column in enumerate(columns)}
     groups = np.array([numbers[column] for column in columns], dtype=np.intp)
     for number, patterns in enumerate(given, start=len(names)):

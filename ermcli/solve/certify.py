@@ -10,11 +10,11 @@ import numpy as np
 
 from ermcli.arrays import EPSILON, Array
 from ermcli.data.block import Block
-from ermcli.solve.restraint import Duals
+from ermcli.solve.curvature import Stiffness
 from ermcli.solve.rowstate import Point, bend
 from ermcli.solve.task import Candidate, Task, typical_curvature
 
-CORRECTIONS = 5
+CORRECTIONS = 7
 FEASIBLE = 1e-11
 FLOOR = 1e9  # the objective counts as at least this many times its own rounding error
 
@@ -30,27 +30,30 @@ class Verdict:
 def certify(task: Task, candidate: Candidate, tol: float) -> Verdict:
     """Correct the multipliers, never the weights, until the relative gap is within `tol`."""
     risk, restraint, point = task.risk, task.restraint, candidate.point
-    penalty, best, size = restraint.penalty.value(point.theta), np.inf, 0.0
-    for attempt in range(CORRECTIONS + 2):
-        gradient, slope_square = risk.pull(candidate.multipliers)
-        value, row_gap = risk.value_and_gap(point, candidate.multipliers)
+    penalty, best, floor, narrowly = restraint.penalty.value(point.theta), np.inf, None, False
+    free = np.flatnonzero(task.live & restraint.free)
+    if restraint.smooth and risk.scaling.classes == 1 and list(free) == [risk.scaling.width]:
+        # The intercept alone can be put right without the matrix, which saves a pass over it.
+        gradient = np.full(len(task.live), risk.mean(candidate.multipliers.of))
+        candidate = _corrected(task, candidate, gradient, 0.0, free, keep_duals=True)
+    for attempt in range(CORRECTIONS + 1):
+        gradient, slope_square, value, row_gap = risk.audit(point, candidate.multipliers)
         objective = value + penalty
         if not np.isfinite(objective) or restraint.violation(point.theta) > FEASIBLE:
             return Verdict(candidate, value, penalty, np.inf)
-        # No loss or penalty is negative, so the objective is a bound too.
-        best = min(best, objective, _bound(task, candidate, gradient, slope_square, value, row_gap))
-        size = max(size, objective, 1e-300)
-        if best > tol * size and (attempt == 1 or best < 1e3 * tol * size):
-            size = max(size, FLOOR * _rounding_cost(task, point))
-        if (
-            best <= tol * size
-            or attempt > CORRECTIONS
-            or not task.live.any()
-            or not np.isfinite(slope_square)
-        ):
+        bound = _bound(task, candidate, gradient, slope_square, value, row_gap)
+        best = min(best, bound, objective)  # no loss or penalty is negative, so the objective is a bound too
+        if floor is None and best > tol * objective and (attempt or bound < np.inf):
+            floor = FLOOR * _rounding_cost(task, point)
+        size = max(objective, floor or 0.0, 1e-300)
+        hopeless = not np.isfinite(slope_square) or (attempt and row_gap > 1e3 * tol * size)
+        if best <= tol * size or hopeless or attempt == CORRECTIONS or not task.live.any():
             break
+        # Only the free coordinates need be stationary for a finite bound, and squares bear the rest cheaply.
+        narrowly = len(free) > 0 and bound == np.inf and not narrowly and (attempt > 0 or restraint.smooth)
+        which = free if narrowly else task.working_set(point.theta, gradient)
         typical = typical_curvature(slope_square, objective, point.theta)
-        candidate = _corrected(task, candidate, gradient, typical, cheaply=attempt == 0)
+        candidate = _corrected(task, candidate, gradient, typical, which, keep_duals=narrowly)
     return Verdict(candidate, value, penalty, best / size)
 
 
@@ -83,30 +86,33 @@ def _bound(
     return min((bound for bound in bounds if bound >= 0), default=np.inf)
 
 
-def _corrected(task: Task, candidate: Candidate, gradient: Array, typical: float, cheaply: bool) -> Candidate:
-    """Move the multipliers as a Newton step would, which makes them stationary to rounding."""
-    risk, restraint, point = task.risk, task.restraint, candidate.point
+def _corrected(
+    task: Task, candidate: Candidate, gradient: Array, typical: float, which: Array, keep_duals: bool
+) -> Candidate:
+    """Move the multipliers as a Newton step on these coordinates would, which makes them stationary."""
+    risk, point = task.risk, candidate.point
     loss, multipliers, width = risk.loss, candidate.multipliers, candidate.width
     if loss.piecewise_linear and not width:
         width = 1e3 * risk.scaling.rounding(point.theta) / loss.slope_range or 1e-12
-    exempt = np.flatnonzero(task.live & restraint.penalty.exempt)
-    # Squares bear any slope at a small cost, so often only the unpenalised coordinates need work.
-    cheaply = cheaply and restraint.smooth and len(exempt) > 0
-    which = exempt if cheaply else task.working_set(point.theta, gradient)
 
     def freedom(block: Block, current: Array) -> Array:
         return loss.freedom(point.scores(block), block.target, current, width)
 
     curvature = risk.curvature(lambda block: freedom(block, multipliers.of(block)), which)
     model = task.model(point.theta, gradient, which, curvature, typical)
-    step = task.step(model, which, replace(candidate, softness=1e-4), 1e-7)
-    move = Point(risk.scaling, step.move, move=True)
+    if keep_duals:
+        move = np.zeros(len(gradient))
+        if model.damping.all():  # else no multiplier is free to move
+            move[which] = curvature.solve(Stiffness(model.damping), -model.gradient, 1e-7)
+    else:
+        step = task.step(model, which, replace(candidate, softness=1e-4), 1e-7)
+        move, candidate = step.move, replace(candidate, duals=step.duals)
+    moved = Point(risk.scaling, move, move=True)
 
     def corrected(block: Block, current: Array) -> Array:
-        return loss.clip(current + bend(freedom(block, current), move.scores(block)), block.target)
+        return loss.clip(current + bend(freedom(block, current), moved.scores(block)), block.target)
 
-    duals = Duals(2 * restraint.penalty.square * point.theta, step.duals.prices) if cheaply else step.duals
-    return replace(candidate, multipliers=multipliers.then(corrected), duals=duals)
+    return replace(candidate, multipliers=multipliers.then(corrected))
 
 
 def _rounding_cost(task: Task, point: Point) -> float:

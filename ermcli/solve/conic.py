@@ -14,6 +14,11 @@ from ermcli.solve.rowstate import PerRow
 from ermcli.solve.task import Candidate, Task
 
 DEFAULT_SOLVER = "CLARABEL"  # unnamed, cvxpy would send quadratic problems to OSQP at a loose tolerance
+# HiGHS's quadratic solver can cycle for ever, and holds Ctrl-C while it does.
+OPTIONS: dict[str, dict[str, Any]] = {
+    "CLARABEL": {"tol_gap_rel": 1e-11},
+    "HIGHS": {"qp_iteration_limit": 20_000},
+}
 TRUST = 100.0  # in units of the reach
 
 
@@ -45,7 +50,7 @@ def solve_in_cvxpy(task: Task, rows: Block, start: Candidate, reach: float, solv
     import cvxpy as cp
 
     risk, which, anchor = task.risk, task.everything, start.theta
-    step = cp.Variable(len(which))
+    step: Any = cp.Variable(len(which))
     cost, conditions = restraint_in_cvxpy(task.restraint.restricted(which), anchor[which] + reach * step)
     size = max(task.objective(start.point), 1e-300)
     if len(rows):
@@ -96,11 +101,11 @@ def _solved(problem: Any, solver: str) -> bool:
     """Whether the solver offers a point. Its own word on that point's quality is of no account."""
     import cvxpy as cp
 
-    options = {"tol_gap_rel": 1e-11} if solver == DEFAULT_SOLVER else {}
+    options = dict(OPTIONS.get(solver, {}))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         try:
-            data, chain, inverse = problem.get_problem_data(solver, solver_opts=options)
+            data, chain, inverse = problem.get_problem_data(solver, solver_opts={})
         except cp.SolverError as error:
             raise UsageError(
                 f"--solver {solver} cannot take this loss and penalty. Leave it out to use {DEFAULT_SOLVER}."

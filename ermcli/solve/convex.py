@@ -7,7 +7,7 @@ from typing import NoReturn
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.errors import SeparationError
+from ermcli.errors import NoOptimumError, SeparationError
 from ermcli.objective.loss import ConvexLoss
 from ermcli.solve.condition import Conditioned
 from ermcli.solve.pipeline import optimum
@@ -100,7 +100,7 @@ class ConvexSolver:
         return [self.problem.names[at] for at in self._file_order[np.isin(self._file_order, columns)]]
 
     def _centred(self, task: Task, theta: Array) -> Array:
-        """Adding one number to every class's score changes nothing, so free rows of θ are made to sum to 0."""
+        """Raising every class's score alike changes nothing, so free rows of θ are made to sum to 0."""
         if self.scaling.classes == 1:
             return theta
         restraint, shaped = task.restraint, self.scaling.shaped(theta)
@@ -120,10 +120,15 @@ class ConvexSolver:
 
     def _refuse(self, columns: Array) -> NoReturn:
         names = self._named(columns)
+        if not names:
+            raise NoOptimumError(
+                "There is no finite optimum: every count is zero, or a class has no rows, so the intercept "
+                "would fall without limit. Check the target."
+            )
         listed = ", ".join(map(repr, names[:5])) + (f" and {len(names) - 5:,} more" if len(names) > 5 else "")
         what = "the rows with a count of zero" if self.problem.loss.kind == "count" else "the classes"
         raise SeparationError(
-            f"There is no finite optimum: {listed or 'the intercept'} can separate {what}, wholly or in part, "
+            f"There is no finite optimum: {listed} can separate {what}, wholly or in part, "
             "so the weights would grow without limit. Penalise them, for example with --reg l2.",
             names,
         )

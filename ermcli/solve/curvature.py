@@ -94,7 +94,7 @@ class Root:
             directions = added.rays / root.diagonal()
             lengths = np.einsum("ij,ij->i", directions, directions)
             root -= (directions.T / (1 + np.sqrt(np.maximum(1 - lengths, 0.0)))) @ added.rays
-        floor = np.diag(1e-15 * np.sqrt(self.diagonal + added.diagonal))
+        floor = np.diag(1e-15 * np.sqrt(self.diagonal + added.diagonal) + 1e-100)
         stacked = np.vstack([self.factor, root, floor, *([] if added.walls is None else [added.walls])])
         # Householder QR needs its heaviest rows first.
         upper = np.linalg.qr(stacked[np.argsort(-np.abs(stacked).max(axis=1))], mode="r")

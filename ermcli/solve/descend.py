@@ -1,16 +1,16 @@
 """Newton's method on the smoothed objective, for one width and one set of multipliers."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
 
-from ermcli.arrays import EPSILON, Array
+from ermcli.arrays import Array
+from ermcli.solve.advance import Arrival, Line
 from ermcli.solve.curvature import Curvature, Gram
-from ermcli.solve.linesearch import step_length
 from ermcli.solve.risk import Measure, Quadratic
-from ermcli.solve.rowstate import Point, Smoothing
-from ermcli.solve.step import FIRST_SOFTNESS, Model, Step
+from ermcli.solve.rowstate import Point
+from ermcli.solve.step import FIRST_SOFTNESS, Step
 from ermcli.solve.task import Candidate, Task, typical_curvature
 
 MAX_STEPS = 200
@@ -20,6 +20,30 @@ class Descent(NamedTuple):
     candidate: Candidate  # its multipliers are those given, not yet updated
     measure: Measure
     steps: int
+    stuck: bool  # the least damping holds θ back, so finer arithmetic must take over
+
+
+@dataclass
+class _Record:
+    """The gains and lengths of one descent's steps."""
+
+    gains: list[float] = field(default_factory=list)
+    length: float = 1.0
+    even_steps: int = 0  # full, undamped steps in a row that each gained about as much as the last
+
+    @property
+    def last_gain(self) -> float:
+        return self.gains[-1] if self.gains else np.inf
+
+    def add(self, gain: float, length: float, damped: bool) -> None:
+        even = length == 1 and not damped and 0.9 < gain / self.last_gain < 1.1
+        self.even_steps = self.even_steps + 1 if even else 0
+        self.gains.append(gain)
+        self.length = length
+
+    @property
+    def stuck(self) -> bool:
+        return self.even_steps >= 8
 
 
 @dataclass
@@ -32,140 +56,94 @@ class Descender:
     floor: float = -np.inf  # stop if the objective falls below this
     sampled: bool = False  # take the Hessian from a sample of the rows, for as long as that works
     damping: float = 0.0
-    stuck: bool = False
 
     def descend(self, candidate: Candidate) -> Descent:
         task, risk, smoothing = self.task, self.task.risk, self.task.smoothing(candidate)
-        measured, here = candidate.theta, risk.measure(candidate.point, smoothing)
-        known: tuple[Array, Curvature] | None = None
-        last_gain, unseen_gain, length, crawl = np.inf, 0.0, 1.0, 0
-        for steps in range(MAX_STEPS):  # noqa: B007
-            which = task.working_set(candidate.theta, here.gradient)
-            if known is None or not np.array_equal(known[0], which):
-                known = which, self._curvature(candidate.point, smoothing, which)
-            model = self._model(candidate.theta, here, *known)
-            step = task.step(model, which, candidate, self._accuracy(last_gain, known[1]))
-            line = self._restraint_line(candidate.theta, step)
-            gain = -(float(here.gradient @ step.move) + line[0])
-            if not gain >= -1e-9 * self.objective:  # the step was lost in rounding: try a shorter one
+        point, record, unseen_gain = candidate.point, _Record(), 0.0
+        here, which, curvature = risk.measure(point, smoothing), task.everything, None
+        for _ in range(MAX_STEPS):
+            before, which = which, task.working_set(point.theta, here.gradient)
+            if curvature is None or not np.array_equal(before, which):
+                source = risk.sample if self.sampled and risk.sample else risk
+                curvature = source.curvature(smoothing.curvature_at(point), which)
+            step = self._step(candidate, here, which, curvature, record.last_gain)
+            line = Line(task, point, here, step)
+            if not line.gain >= -1e-9 * self.objective:  # the step was lost in rounding: try a shorter one
                 if self.damping >= 1:
                     break
                 self.damping = max(100 * self.damping, 1e-4)
                 candidate = replace(candidate, duals=task.restraint.no_duals(), softness=FIRST_SOFTNESS)
                 continue
             candidate = replace(candidate, duals=step.duals, softness=step.softness)
-            if self._finished(candidate, here, gain, last_gain if length == 1 else np.inf):
-                # So short a step needs no line search, where the curvature cannot jump within it.
-                if gain <= (1e-12 if candidate.width else 1e-10) * self.objective:
-                    candidate = replace(candidate, point=risk.at(step.theta))
-                if self.damping and gain > 0.1 * here.unrest:
-                    self.damping, measured, here = (
-                        0.0,
-                        candidate.theta,
-                        risk.measure(candidate.point, smoothing),
-                    )
+            if self._finished(candidate, here, line.gain, record):
+                if (
+                    self.damping and line.gain > 0.1 * here.unrest
+                ):  # the gain may be small only for the damping
+                    self.damping = 0.0
                     continue
+                # So short a step needs no line search, where the curvature cannot jump within it.
+                if line.gain <= (1e-12 if candidate.width else 1e-10) * self.objective:
+                    candidate = replace(candidate, point=risk.at(step.theta))
                 break
             steady = here.curved_rows > 200 * len(which)  # then one step hardly changes the Hessian
-            hopeful = steady or not (candidate.width or self.damping)
-            point, after, length = self._search(candidate.point, smoothing, step, gain, line, hopeful)
-            # Full steps of even gain mean that the least damping holds θ back. Finer arithmetic must take over.
-            crawl = crawl + 1 if length == 1 and not self.damping and 0.9 < gain / last_gain < 1.1 else 0
-            self.stuck = crawl >= 8
-            self._adapt(length, gain / last_gain)
-            if self.sampled and isinstance(known[1], Gram):
-                change = (after.gradient - here.gradient)[which]
-                known = which, known[1].updated(length * step.move[which], change)
-            elif not (
-                risk.loss.quadratic
-                or (candidate.width and steady and length > 0.8 and gain < 0.1 * last_gain)
-            ):
-                known = None
-            candidate, measured, here, last_gain = replace(candidate, point=point), point.theta, after, gain
-            unseen_gain += length * gain
+            arrival = line.follow(smoothing, hopeful=steady or not (candidate.width or self.damping))
+            quick = arrival.length > 0.5 and line.gain < 0.1 * record.last_gain
+            self.sampled &= quick
+            if self.sampled and isinstance(curvature, Gram):
+                curvature = _updated(curvature, which, step, here, arrival)
+            elif not (risk.loss.quadratic or (candidate.width and steady and quick)):
+                curvature = None
+            record.add(line.gain, arrival.length, self.damping > 0)
+            self._adapt_damping(arrival.length)
+            point, here, candidate = arrival.point, arrival.measure, replace(candidate, point=arrival.point)
+            unseen_gain += arrival.length * line.gain
             if unseen_gain > self.objective / 4:
                 self.objective, unseen_gain = task.objective(point), 0.0
-            if self.stuck or self.objective < self.floor or (not length and self.damping >= 1):
+            if self._hopeless(record):
                 break
-        last = None
-        if not candidate.width and known is not None and isinstance(known[1], Gram):
-            value = self.objective - task.restraint.penalty.value(measured)
-            last = Quadratic(measured, value, here.gradient, known[0], known[1].matrix)
-        return Descent(replace(candidate, model=last, reduced=None), here, steps)
+        model = None if candidate.width else self._last_model(point, here, which, curvature)
+        return Descent(replace(candidate, model=model, reduced=None), here, len(record.gains), record.stuck)
 
-    def _curvature(self, point: Point, smoothing: Smoothing, which: Array) -> Curvature:
-        risk = self.task.risk
-        source = risk.sample if self.sampled and risk.sample else risk
-        return source.curvature(smoothing.curvature_at(point), which)
+    def _step(
+        self, start: Candidate, here: Measure, which: Array, curvature: Curvature, last_gain: float
+    ) -> Step:
+        task, risk = self.task, self.task.risk
+        typical = typical_curvature(here.slope_square, self.objective, start.theta)
+        damping = self.damping * max(here.curvature, typical / max(risk.count, 1))
+        accuracy = min(max((last_gain / max(self.objective, 1e-300)) ** 0.25, 1e-3), 0.1)
+        if isinstance(curvature, Gram) and 10 * len(which) ** 3 + 1e6 < risk.cells:
+            accuracy = 1e-8  # an exact step is cheap beside a pass over the rows
+        model = task.model(start.theta, here.gradient, which, curvature, typical, damping)
+        return task.step(model, which, start, accuracy)
 
-    def _model(self, theta: Array, here: Measure, which: Array, curvature: Curvature) -> Model:
-        typical = typical_curvature(here.slope_square, self.objective, theta)
-        damping = self.damping * max(here.curvature, typical / max(self.task.risk.count, 1))
-        return self.task.model(theta, here.gradient, which, curvature, typical, damping)
-
-    def _accuracy(self, last_gain: float, curvature: Curvature) -> float:
-        """A step is worth finding exactly only when that is cheap beside a pass over the rows."""
-        if isinstance(curvature, Gram) and 10 * len(curvature.matrix) ** 3 + 1e6 < self.task.risk.cells:
-            return 1e-8
-        return float(np.clip((max(last_gain, 0.0) / max(self.objective, 1e-300)) ** 0.25, 1e-3, 0.1))
-
-    def _restraint_line(self, theta: Array, step: Step) -> tuple[float, float]:
-        """The restraint's slope at the start of the step, and its rise by the end.
-
-        Squares are followed exactly. The rest is convex, so its chord bounds it from above.
-        """
-        restraint = self.task.restraint
-        penalty, move = restraint.penalty, step.move
-        squares = float(penalty.square @ move**2)
-        at_end = float(step.duals.slope @ move)
-        if restraint.smooth:
-            return at_end - 2 * squares, 2 * squares
-        before, after = penalty.value(theta), penalty.value(step.theta)
-        sag = max(at_end - (after - before) - squares - 8 * EPSILON * (before + after), 0.0)
-        return at_end - sag - 2 * squares + float(step.duals.prices @ (restraint.matrix @ move)), 2 * squares
-
-    def _finished(self, candidate: Candidate, here: Measure, gain: float, last_gain: float) -> bool:
-        rounding = self.task.risk.scaling.rounding(candidate.theta)
-        noise = here.curvature * rounding**2 / 16
-        stalled = gain > last_gain / 2 and gain <= 1e-14 * self.objective + 100 * noise
+    def _finished(self, candidate: Candidate, here: Measure, gain: float, record: _Record) -> bool:
+        noise = here.curvature * self.task.risk.scaling.rounding(candidate.theta) ** 2 / 16
+        stalled = record.length == 1 and record.last_gain / 2 < gain <= 1e-14 * self.objective + 100 * noise
         # At a kink the gap is of the first order in the error and the gain of the second, so it sets no goal.
         goal = 0.03 * here.unrest if candidate.width else self.goal * self.objective
         return stalled or not gain > goal + noise
 
-    def _search(
-        self,
-        start: Point,
-        smoothing: Smoothing,
-        step: Step,
-        gain: float,
-        line: tuple[float, float],
-        hopeful: bool,
-    ) -> tuple[Point, Measure, float]:
-        risk, (added_slope, added_rise) = self.task.risk, line
-        move = Point(risk.scaling, step.move, move=True)
-        risk_slope = risk.along(start, move, smoothing)
+    def _hopeless(self, record: _Record) -> bool:
+        trifles = sum(gain < 1e-13 * self.objective for gain in record.gains)
+        blocked = not record.length and self.damping >= 1
+        return record.stuck or trifles > 5 or blocked or self.objective < self.floor
 
-        def slope(length: float) -> float:
-            return risk_slope(length) + added_slope + length * added_rise
-
-        if not hopeful:
-            at_end = slope(1.0)
-        else:  # the full step will probably do, and then one pass serves for both purposes
-            end = risk.at(step.theta)
-            there = risk.measure(end, smoothing)
-            with np.errstate(over="ignore", invalid="ignore"):
-                at_end = float(there.gradient @ step.move) + added_slope + added_rise
-            if at_end <= 0.05 * gain or (at_end <= 0.4 * gain and slope(0.5) <= -at_end):
-                return end, there, 1.0
-        length = step_length(slope, -gain, at_end)
-        theta = step.theta if length == 1 else self.task.restraint.allowed(start.theta + length * step.move)
-        point = start.advanced(risk.scaling, theta, move, length)
-        return point, risk.measure(point, smoothing), length
-
-    def _adapt(self, length: float, progress: float) -> None:
+    def _adapt_damping(self, length: float) -> None:
         if length < 0.2:
             self.damping = min(max(self.damping * 10, 1e-4 if length > 1e-6 else 1e-8), 1.0)
         elif length == 1:
             self.damping = self.damping / 10 if self.damping > 1e-9 else 0.0
-        if length < 0.5 or progress > 0.1:
-            self.sampled = False
+
+    def _last_model(
+        self, point: Point, here: Measure, which: Array, curvature: Curvature | None
+    ) -> Quadratic | None:
+        if not isinstance(curvature, Gram):
+            return None
+        value = self.objective - self.task.restraint.penalty.value(
+            point.theta
+        )  # rough, as it only sets a scale
+        return Quadratic(point.theta, value, here.gradient, which, curvature.matrix)
+
+
+def _updated(gram: Gram, which: Array, step: Step, here: Measure, arrival: Arrival) -> Gram:
+    return gram.updated(arrival.length * step.move[which], (arrival.measure.gradient - here.gradient)[which])

@@ -98,7 +98,7 @@ class Hessian:
         scaling, columns, places = self.scaling, self.columns, self.places
 
         def merged(upper: Array, more: Array) -> Array:
-            return np.linalg.qr(np.vstack([upper, more]), mode="r")
+            return np.asarray(np.linalg.qr(np.vstack([upper, more]), mode="r"))
 
         def factor(part: Curved) -> Array:
             upper = np.zeros((1, len(places)))

@@ -45,7 +45,7 @@ class _Kinks:
         return 1 / (self.bluntness + (self.parts / self.rooms).sum(axis=0)), push, free
 
     def stepped(self, change: Array, free: Array) -> tuple["_Kinks", float, float, Array]:
-        """As far as stays positive: the state, the multipliers' and the scores' lengths, and the cross term."""
+        """As far as stays positive: the state, the dual and primal lengths, and the second-order term."""
         rooms = np.stack([-change, change])
         shares = rooms / self.rooms
         parts = free - self.parts * shares
@@ -59,7 +59,9 @@ def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> 
     risk, loss = whole.risk, whole.risk.loss
     ids, target = _joined(whole, lambda block: block.ids), _joined(whole, lambda block: block.target)
     weight = _joined(whole, lambda block: block.weighted(np.ones(len(block)))) / risk.mass
-    places, low, high = loss.kinks(target) or ()
+    if (found := loss.kinks(target)) is None:
+        return None
+    places, low, high = found
     task, corners, slopes = _corners_as_kinks(whole)
     split, share = places.size, float(weight.mean())
 

@@ -19,7 +19,7 @@ def step_length(slope: Callable[[float], float], at_start: float, at_end: float)
         else:
             length = (low + high) / 2
         found = slope(length)
-        # Past the minimum, a flat stretch may lie higher than the start unless the way to it is known to fall.
+        # Past the minimum, a flat stretch may lie above the start unless the way to it is known to fall.
         if -close <= found <= 0 or (
             0 < found <= close and found * (length - low) <= -at_low * low + close * 1e-3
         ):

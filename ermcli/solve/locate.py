@@ -4,17 +4,18 @@ This is only a guess. It may be slow, but the certificate alone decides what is 
 """
 
 from dataclasses import dataclass, replace
+from functools import cached_property, partial
 
 import numpy as np
 
 from ermcli import progress
 from ermcli.arrays import Array
 from ermcli.data.block import Block
-from ermcli.solve.descend import Descender
+from ermcli.solve.band import band_size, within_band
+from ermcli.solve.descend import Descender, Descent
 from ermcli.solve.interior import interior_point
-from ermcli.solve.reduce import nearest_rows, reduce
-from ermcli.solve.risk import Quadratic, Risk
-from ermcli.solve.rowstate import PerRow, Point, Smoothing
+from ermcli.solve.risk import Measure, Quadratic, Risk
+from ermcli.solve.rowstate import PerRow, Smoothing
 from ermcli.solve.task import Candidate, Task
 
 MAX_STAGES = 60
@@ -32,11 +33,15 @@ class Effort:
     floor: float = -np.inf  # give up if the objective falls below this
     curved_rows: int = 0  # stop once no more than this many rows lie within the smoothing
 
+    def plain(self) -> "Effort":
+        """The same goals, by the method of multipliers alone."""
+        return Effort(self.gain, self.gap, floor=self.floor)
+
 
 def locate_from_afar(task: Task, start: Candidate, effort: Effort) -> Candidate:
     risk, size = task.risk, len(task.everything)
-    sample = risk.sample if effort.sample else None
-    if sample is None or risk.loss.quadratic or risk.count * size <= FEW_CELLS:
+    worthwhile = effort.sample and not risk.loss.quadratic and risk.count * size > FEW_CELLS
+    if not worthwhile or (sample := risk.sample) is None:
         return locate(task, smoothed_start(risk, start, 1.0), effort)
     progress.report("Fitting a sample")
     # A sample can miss the only rows that hold a weight down, so it is tethered to the start.
@@ -59,7 +64,7 @@ def smoothed_start(risk: Risk, start: Candidate, share: float) -> Candidate:
 
 
 def _centred(risk: Risk, start: Candidate, width: float) -> Candidate:
-    """With multipliers that put the middle of the smoothing on the corner, so that it does not bias the fit."""
+    """With multipliers that put the middle of the smoothing on the corner, so that it adds no bias."""
     loss, point = risk.loss, risk.at(start.theta)
     if width <= 2 * loss.bluntness:
         return replace(start, point=point, width=0.0, model=None)
@@ -67,7 +72,8 @@ def _centred(risk: Risk, start: Candidate, width: float) -> Candidate:
 
     def straddling(block: Block, _: Array) -> Array:
         scores = point.scores(block)
-        return sum(loss.derivatives(scores + side, block.target)[0] for side in (-reach, reach)) / 2
+        below, above = (loss.derivatives(scores + side, block.target)[0] for side in (-reach, reach))
+        return (below + above) / 2
 
     return replace(start, point=point, width=width, multipliers=PerRow().then(straddling), model=None)
 
@@ -77,63 +83,116 @@ def locate(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
     risk, loss = task.risk, task.risk.loss
     if not task.live.any():
         return _updated(task, replace(candidate, width=0.0))
-    interior, bands = effort.interior, effort.bands
     small = risk.count <= FEW_ROWS or risk.count * len(task.everything) <= FEW_CELLS
-    if interior and candidate.width and (small or risk.rest) and _is_direct(task, candidate):
+    if effort.interior and candidate.width and (small or risk.rest) and _is_direct(task, candidate):
         # A start that no stage has placed yet must lie deep in the interior, or its steps stay short.
         deep = replace(candidate, width=candidate.width * (1 if risk.rest else 12))
-        candidate, interior, bands = _through_interior(task, deep, effort) or candidate, False, 0
+        candidate, effort = _through_interior(task, deep, effort) or candidate, effort.plain()
     descender = Descender(task, effort.gain, task.objective(candidate.point), effort.floor)
-    descender.damping = 1e-3 if candidate.width and (interior or effort.curved_rows) else 0.0
+    descender.damping = 1e-3 if candidate.width and (effort.interior or effort.curved_rows) else 0.0
     may_sample = effort.sample and risk.dense_width == risk.scaling.width and not loss.quadratic
-    last_gap = last_unrest = np.inf
+    last, closings = None, 0
     for _ in range(MAX_STAGES):
         descender.sampled = may_sample and not candidate.width and risk.sample is not None
-        candidate, measure, steps = descender.descend(candidate)
-        candidate = _updated(task, candidate)
-        if not candidate.width or descender.stuck:
+        descent = descender.descend(candidate)
+        candidate = _updated(task, descent.candidate)
+        if not candidate.width or descent.stuck:
             break
-        value, gap = risk.value_and_gap(candidate.point, candidate.multipliers)
-        descender.objective = objective = value + task.restraint.penalty.value(candidate.theta)
-        progress.report(f"Locating the optimum: gap {gap / max(objective, 1e-300):.0e}")
-        reach, rounding = candidate.width * loss.slope_range, risk.scaling.rounding(candidate.theta)
-        noise = rounding * np.sqrt(measure.slope_square * risk.count / risk.mass)
-        if objective < effort.floor or reach < 10 * rounding:
+        stage = _Stage(task, candidate, descent, last)
+        descender.objective = stage.objective
+        progress.report(f"Locating the optimum: gap {stage.gap / max(stage.objective, 1e-300):.0e}")
+        if stage.objective < effort.floor or stage.at_rounding:
             break
-        direct = _is_direct(task, candidate)
-        if gap <= effort.gap * objective or last_gap / 2 < gap <= 1e-13 * objective + noise:
-            if measure.unrest <= 1e3 * effort.gap * objective + noise and not descender.damping:
+        if stage.closed(effort.gap):
+            closings += 1
+            if stage.at_rest(effort.gap) and (closings > 2 or not descender.damping):
                 break
             descender.damping = 0.0
-        elif interior or bands or effort.curved_rows:
-            near = measure.curved_rows if loss.piecewise_linear else _count_near(risk, candidate.point, reach)
-            if effort.curved_rows and (near <= effort.curved_rows or gap <= effort.gain * objective):
+        elif effort.curved_rows:
+            if stage.near <= effort.curved_rows or stage.gap <= effort.gain * stage.objective:
                 break
-            size = int(task.support(candidate.theta).sum())
-            band = int(min(7 * np.sqrt(size * near), 2.5 * near)) + 2 * min(size, near) + 100
-            if bands and band <= min(risk.count / 2, risk.gatherable):
-                bands -= 1
-                narrow = replace(candidate, width=candidate.width * min(band / (4 * near + 1), 0.25))
-                if found := _within_band(task, narrow, band, objective, effort):
-                    return found
-            # Conjugate gradients suffer in the interior, so they go there only when the steps here crawl.
-            elif interior and (near <= 3 * size or not bands) and (direct or steps >= 10):
-                candidate, interior, bands = _through_interior(task, candidate, effort) or candidate, False, 0
-                descender.damping = 0.0
-        # They also suffer from narrowing, so for them the multipliers do the work for as long as they can.
-        narrowing = 10 if direct and steps <= 1 else 4 if direct or gap > 1e-3 * objective else 2
-        if narrowing == 2 and measure.unrest < last_unrest / 2.5:
-            narrowing = 1
-        width, last_gap, last_unrest = candidate.width / narrowing, gap, measure.unrest
+        elif effort.bands and stage.suits_band:
+            effort = replace(effort, bands=effort.bands - 1)
+            if found := _in_band(task, candidate, stage, effort):
+                return found
+        elif effort.interior and stage.suits_interior(last_resort=not effort.bands):
+            candidate, effort = _through_interior(task, candidate, effort) or candidate, effort.plain()
+            descender.damping = 0.0
+        width, last = candidate.width / stage.narrowing, stage
         candidate = replace(candidate, width=width if width > loss.bluntness else 0.0)
     return candidate
 
 
+class _Stage:
+    """Where one descent and one update of the multipliers have led, and what that suggests."""
+
+    gap: float
+    measure: Measure
+
+    def __init__(self, task: Task, candidate: Candidate, descent: Descent, last: "_Stage | None") -> None:
+        risk = self.risk = task.risk
+        self.point, self.steps, self.measure = candidate.point, descent.steps, descent.measure
+        self.last_gap: float = last.gap if last else np.inf
+        self.last_unrest: float = last.measure.unrest if last else np.inf
+        value, self.gap = risk.value_and_gap(candidate.point, candidate.multipliers)
+        self.objective = value + task.restraint.penalty.value(candidate.theta)
+        self.reach, rounding = candidate.width * risk.loss.slope_range, risk.scaling.rounding(candidate.theta)
+        self.at_rounding = self.reach < 10 * rounding
+        self.noise = rounding * np.sqrt(self.measure.slope_square * risk.count / risk.mass)
+        self.support, self.direct = int(task.support(candidate.theta).sum()), _is_direct(task, candidate)
+
+    def closed(self, goal: float) -> bool:
+        stalled = self.last_gap / 2 < self.gap <= 1e-13 * self.objective + self.noise
+        return stalled or self.gap <= goal * self.objective
+
+    def at_rest(self, goal: float) -> bool:
+        return self.measure.unrest <= 1e3 * goal * self.objective + self.noise
+
+    @cached_property
+    def near(self) -> int:
+        """How many rows lie within the smoothing."""
+        loss, point, reach = self.risk.loss, self.point, self.reach
+        if loss.piecewise_linear:
+            return self.measure.curved_rows
+        return self.risk.count_of(
+            lambda block: loss.corner_distance(point.scores(block), block.target) < reach
+        )
+
+    @property
+    def band(self) -> int:
+        return band_size(self.near, self.support)
+
+    @property
+    def suits_band(self) -> bool:
+        placed = self.last_gap < np.inf or 10 * self.near <= self.risk.count
+        return placed and self.band <= min(self.risk.count / 2, self.risk.gatherable)
+
+    def suits_interior(self, last_resort: bool) -> bool:
+        """Conjugate gradients suffer in the interior, so they go there only when the steps here crawl."""
+        return (last_resort or self.near <= 3 * self.support) and (self.direct or self.steps >= 10)
+
+    @property
+    def narrowing(self) -> float:
+        """Conjugate gradients suffer from narrowing too, so there the multipliers work while they can."""
+        if self.direct or self.gap > 1e-3 * self.objective:
+            return 10 if self.direct and self.steps <= 1 else 4
+        return 1 if self.measure.unrest < self.last_unrest / 2.5 else 2
+
+
 def _is_direct(task: Task, candidate: Candidate) -> bool:
-    """Whether Newton's equations are solved by a factorisation, or are so nearly diagonal that they might be."""
+    """Whether Newton's equations are factorised, or so nearly diagonal that they might as well be."""
     risk = task.risk
     size = int(task.support(candidate.theta).sum())
     return risk.count <= FEW_ROWS or risk.precise or 0 < risk.sparse_entries <= 4 or risk.holds_gram(size)
+
+
+def _in_band(task: Task, candidate: Candidate, stage: _Stage, effort: Effort) -> Candidate | None:
+    narrow = replace(candidate, width=candidate.width * min(stage.band / (4 * stage.near + 1), 0.25))
+    # The rows left out are straight lines to the reduced task, which may then have no minimum.
+    bounded = replace(effort, sample=False, bands=0, floor=0.9 * stage.objective)
+    return within_band(
+        task, narrow, stage.objective, stage.band, 10 * effort.gap, partial(locate, effort=bounded)
+    )
 
 
 def _through_interior(task: Task, candidate: Candidate, effort: Effort) -> Candidate | None:
@@ -150,56 +209,3 @@ def _through_interior(task: Task, candidate: Candidate, effort: Effort) -> Candi
 
 def _updated(task: Task, candidate: Candidate) -> Candidate:
     return replace(candidate, multipliers=task.smoothing(candidate).slopes_at(candidate.point))
-
-
-def _count_near(risk: Risk, point: Point, reach: float) -> int:
-    loss = risk.loss
-    return risk.rows.total(
-        lambda block: int((loss.corner_distance(point.scores(block), block.target) < reach).sum())
-    )
-
-
-def _within_band(
-    task: Task, candidate: Candidate, band: int, objective: float, effort: Effort
-) -> Candidate | None:
-    """Finish on the rows nearest a corner, trusting the others to keep to their side. None if they do not."""
-    risk, loss = task.risk, task.risk.loss
-    if not (loss.piecewise_linear or risk.holds_gram(len(task.everything))):
-        return None
-    chosen, distance = nearest_rows(risk, candidate.point, band, by_leverage=True)
-    if distance < 0.02 * candidate.width * loss.slope_range:
-        return None  # so many rows are tied that each needs its multiplier
-    for _ in range(6):
-        reduction = reduce(task, candidate, Smoothing(loss), chosen, task.live)
-        # The rows left out are straight lines to the reduced task, which may then have no minimum.
-        bounded = replace(effort, sample=False, bands=0, floor=objective * 0.9)
-        found = reduction.expanded(locate(reduction.task, candidate, bounded))
-        value, gap = risk.value_and_gap(found.point, found.multipliers)
-        value += task.restraint.penalty.value(found.theta)
-        if gap <= 10 * effort.gap * value and (
-            loss.piecewise_linear or abs(objective - value) <= 1e-9 * value
-        ):
-            return found
-        chosen = _with_strays(risk, chosen, candidate.point, found.point)
-        if risk.rows.total(lambda block, chosen=chosen: int(chosen.of(block).sum())) > min(
-            3 * band, risk.gatherable
-        ):
-            return None
-        if value < objective and not loss.piecewise_linear:  # the others' Newton model moves along
-            candidate, objective = replace(found, width=candidate.width), value
-    return None
-
-
-def _with_strays(risk: Risk, chosen: PerRow, start: Point, end: Point) -> PerRow:
-    """The mask, and the rows that moved far enough between two points to reach a corner, or nearly."""
-    loss = risk.loss
-
-    def widened(block: Block, marked: Array) -> Array:
-        before, after = start.scores(block), end.scores(block)
-        beyond = after + (after - before) / 2
-        return marked | (
-            loss.corner_distance(before, block.target) + loss.corner_distance(beyond, block.target)
-            <= 1.001 * np.abs(beyond - before)
-        )
-
-    return chosen.then(widened)

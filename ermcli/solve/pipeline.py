@@ -68,7 +68,7 @@ def _candidates(
     wanted = settings.solver is not None or (not settings.sweep and support <= SMALL_FOR_CVXPY)
     if wanted and 0 < support <= DENSE_GRAM_SIZE and not risk.precise:
         progress.report(f"Solving the reduced problem with {solver}")
-        if reduced := _reduced_in_cvxpy(task, located, solver):
+        if reduced := _reduced_in_cvxpy(task, located, solver, insist=settings.solver is not None):
             yield task, reduced, solver
     yield task, located, OWN_SOLVER
 
@@ -87,10 +87,10 @@ def _candidates(
         yield task, whole, solver
 
 
-def _reduced_in_cvxpy(task: Task, located: Candidate, solver: str) -> Candidate | None:
+def _reduced_in_cvxpy(task: Task, located: Candidate, solver: str, insist: bool) -> Candidate | None:
     if located.reduced:  # reducing further costs no pass over the rows
         outer, inner = located.reduced
-        answer = _reduced_in_cvxpy(outer.task, inner, solver)
+        answer = _reduced_in_cvxpy(outer.task, inner, solver, insist)
         return answer and outer.expanded(answer)
     risk, live = task.risk, task.support(located.theta)
     chosen, reach, width = None, 1e-2 * float(np.abs(located.theta).max()) or 1.0, 0.0
@@ -103,7 +103,11 @@ def _reduced_in_cvxpy(task: Task, located: Candidate, solver: str) -> Candidate 
     answer = solve_in_cvxpy(reduction.task, reduction.kept, located, reach, solver)
     if answer is None:
         return None
-    bounded = replace(TO_THE_LAST_DIGIT, floor=0.9 * reduction.task.objective(located.point))
+    before, after = (reduction.task.objective(candidate.point) for candidate in (located, answer))
+    rough = not after <= before * (1 + 1e-7)
+    if rough and not insist:  # the located point is the better one to polish
+        return None
+    bounded = replace(TO_THE_LAST_DIGIT, floor=0.9 * before, interior=rough)
     return reduction.expanded(locate(reduction.task, replace(answer, width=width), bounded))
 
 
@@ -118,4 +122,4 @@ def _whole_in_cvxpy(task: Task, start: Candidate, solver: str, effort: Effort) -
     if answer is None or not task.objective(answer.point) <= 2 * task.objective(start.point):
         return None
     width = smoothed_start(risk, answer, 1e-3).width
-    return locate(task, replace(answer, width=width), Effort(effort.gain, effort.gap, floor=effort.floor))
+    return locate(task, replace(answer, width=width), effort.plain())

@@ -23,8 +23,14 @@ def polish(task: Task, candidate: Candidate) -> Candidate:
 def snapped(task: Task, candidate: Candidate) -> Candidate:
     """With weights that are within rounding of a corner or a bound put exactly on it."""
     restraint, theta = task.restraint, candidate.theta.copy()
-    cornered = restraint.limited | (restraint.penalty.unit > 0) & ~restraint.tied
+    cornered = restraint.limited | (restraint.penalty.unit > 0)
     near = np.abs(theta) <= 1e-14 * max(np.abs(theta).max(), task.risk.loss.kind != "regression")
+    # A slope strictly inside a corner's range says that the last Newton step ended on that corner.
+    slope = candidate.duals.slope
+    inside = restraint.allowed(slope) != slope
+    if restraint.penalty.sparse:
+        inside |= (restraint.penalty.unit > 0) & (restraint.penalty.pressure(slope) < 1 - 1e-9)
+    near |= inside & (np.abs(theta) <= 1e-7 * np.abs(theta).max())
     theta[cornered & near & ~(restraint.tied & (restraint.violation(theta * ~near) > 1e-13))] = 0.0
     for row, bound in zip(restraint.matrix, restraint.bound, strict=True):
         involved = np.flatnonzero(row)
@@ -35,8 +41,8 @@ def snapped(task: Task, candidate: Candidate) -> Candidate:
 
 
 def refined(task: Task, table_rows: Parts[Block], candidate: Candidate) -> tuple[Array, Array]:
-    """Least-squares weights and intercept, corrected from residuals in extended precision on the raw table."""
-    risk, scaling, which = task.risk, task.risk.scaling, task.everything
+    """Least-squares weights and intercept, corrected in extended precision on the raw table."""
+    risk, loss, scaling, which = task.risk, task.risk.loss, task.risk.scaling, task.everything
     curvature = risk.curvature(Smoothing(risk.loss).curvature_at(candidate.point), which)
     added = Stiffness(risk.resolution * curvature.diagonal)
     weights, intercept = (np.asarray(part, np.longdouble) for part in scaling.table_weights(candidate.theta))
@@ -44,10 +50,9 @@ def refined(task: Task, table_rows: Parts[Block], candidate: Candidate) -> tuple
     for _ in range(3):
 
         def sums(block: Block, weights: Array = weights, intercept: Array = intercept) -> Array:
-            slopes = block.weighted(risk_slopes(block.scores(weights, intercept), block.target)[0])
+            slopes = block.weighted(loss.derivatives(block.scores(weights, intercept), block.target)[0])
             return np.append(block.features.transposed_times(slopes), slopes.sum())
 
-        risk_slopes = risk.loss.derivatives
         totals = table_rows.total(sums) / risk.mass
         gradient = np.append((totals[:-1] - origin * totals[-1]) / scaling.scale, totals[-1]).astype(float)
         move = np.zeros(scaling.size, np.longdouble)

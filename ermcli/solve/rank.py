@@ -35,8 +35,8 @@ def find_dependent(risk: Risk, columns: Array) -> Rank:
     side = min(len(columns), risk.count)
     if side > MAX_UNPENALISED or 32 * side * len(columns) > risk.rows.room:
         raise UsageError(
-            f"{len(columns):,} weights with no penalty are too many to check for dependent columns (the limit is "
-            f"{MAX_UNPENALISED:,}, memory allowing). Add a penalty such as --reg l2, or use fewer columns."
+            f"{len(columns):,} weights with no penalty are too many to check for dependent columns "
+            f"(the limit is {MAX_UNPENALISED:,}, memory allowing). Add a penalty such as --reg l2."
         )
 
     def hessian(rows: Risk) -> Hessian:

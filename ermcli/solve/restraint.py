@@ -44,7 +44,7 @@ class Restraint:
     @cached_property
     def tied(self) -> Array:
         """The coordinates that a linear constraint involves."""
-        return self.matrix.any(axis=0)
+        return np.count_nonzero(self.matrix, axis=0) > 0
 
     @cached_property
     def free(self) -> Array:

@@ -91,6 +91,9 @@ class Risk:
     def mean(self, per_row: Callable[[Block], Array]) -> float:
         return float(self.rows.total(lambda block: block.weighted(per_row(block)).sum())) / self.mass
 
+    def count_of(self, marked: Callable[[Block], Array]) -> int:
+        return self.rows.total(lambda block: np.count_nonzero(marked(block)))
+
     def value(self, point: Point) -> float:
         loss = self.loss
         value = self.mean(lambda block: loss.value(point.scores(block), block.target))
@@ -99,18 +102,22 @@ class Risk:
     def value_and_gap(self, point: Point, multipliers: PerRow) -> tuple[float, float]:
         """The risk, and the rows' share of the duality gap."""
         loss = self.loss
-
-        def sums(block: Block) -> Array:
-            scores = point.scores(block)
-            with np.errstate(over="ignore", invalid="ignore"):
-                terms = (
-                    loss.value(scores, block.target),
-                    loss.gap(scores, block.target, multipliers.of(block)),
-                )
-            return np.array([block.weighted(term).sum() for term in terms])
-
-        value, gap = self.rows.total(sums) / self.mass
+        value, gap = (
+            self.rows.total(lambda block: _value_and_gap(block, loss, point, multipliers)) / self.mass
+        )
         return value + (0.0 if self.rest is None else self.rest.value_at(point.theta)), gap
+
+    def audit(self, point: Point, multipliers: PerRow) -> tuple[Array, float, float, float]:
+        """In one pass, the means of z·a, of a², of the loss and of the rows' gaps."""
+        loss = self.loss
+        (value, gap), sums, square = self.rows.total(
+            lambda block: (
+                _value_and_gap(block, loss, point, multipliers),
+                *_slope_sums(block, multipliers.of(block)),
+            )
+        )
+        gradient = self.scaling.rescaled(sums).ravel() / self.mass
+        return gradient, square / self.mass, value / self.mass, gap / self.mass
 
     def measure(self, point: Point, smoothing: Smoothing) -> Measure:
         def sums(block: Block) -> tuple[Any, ...]:
@@ -125,11 +132,6 @@ class Risk:
         if self.rest is not None:
             gradient += self.rest.gradient_at(point.theta)
         return Measure(gradient, square / self.mass, bending / self.mass, curved_rows, unrest / self.mass)
-
-    def pull(self, multipliers: PerRow) -> tuple[Array, float]:
-        """The mean of z·a over the rows, and of a²."""
-        totals, square = self.rows.total(lambda block: _slope_sums(block, multipliers.of(block)))
-        return self.scaling.rescaled(totals).ravel() / self.mass, square / self.mass
 
     def gradient(self, theta: Array, slopes: Callable[[Block], Array]) -> Array:
         """Were the rows to have these slopes."""
@@ -234,3 +236,10 @@ def _slope_sums(block: Block, slopes: Array) -> tuple[Array, float]:
     weighted = block.weighted(slopes)
     with np.errstate(over="ignore", invalid="ignore"):
         return column_sums(block.features, weighted), float(np.vdot(weighted, slopes))
+
+
+def _value_and_gap(block: Block, loss: ConvexLoss, point: Point, multipliers: PerRow) -> Array:
+    scores = point.scores(block)
+    with np.errstate(over="ignore", invalid="ignore"):
+        terms = loss.value(scores, block.target), loss.gap(scores, block.target, multipliers.of(block))
+    return np.array([block.weighted(term).sum() for term in terms])

@@ -13,7 +13,7 @@ from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.data.parts import MemoryParts
 from ermcli.errors import UsageError
-from ermcli.objective.loss import Loss
+from ermcli.objective.loss import ConvexLoss, Loss
 from ermcli.objective.penalties import NoPenalty
 from ermcli.objective.penalty import Penalty
 from ermcli.solve.condition import Conditioned, condition
@@ -86,11 +86,18 @@ class Solver:
             )
             merged = Block(Matrix(np.empty((len(labels), 0))), labels, np.arange(len(labels)), masses * 1.0)
             rows = MemoryParts([merged.rows(masses > 0)])
+        if isinstance(loss, ConvexLoss) and loss.quadratic and problem.intercept:
+            # The best constant is the mean residual.
+            risk = self._convex.risk
+            level = risk.mean(lambda block: block.target - block.offset_added(np.zeros(len(block))))
+            return risk.mean(
+                lambda block: loss.value(block.offset_added(np.full(len(block), level)), block.target)
+            )
         bare = Problem(rows, [], loss, NoPenalty(), problem.classes, problem.intercept)
         return Solver(bare, Settings(sweep=True)).solve(0.0).risk
 
     def largest_lambda(self) -> float:
-        """A λ at which every penalised weight is zero or, if none is, at which they gain 1% of the risk at most.
+        """A λ at which every penalised weight is zero or, failing that, gains 1% of the risk at most.
 
         Linear constraints other than signs are ignored.
         """
@@ -108,7 +115,9 @@ class Solver:
                 cold_start(bare, np.zeros(len(self.problem.names))),
                 Effort(1e-20, 1e-12, sample=True, bands=2, interior=True),
             )
-            wish = restraint.allowed(-task.risk.pull(found.multipliers)[0]) * (task.live & ~penalty.exempt)
+            wish = restraint.allowed(-task.risk.gradient(found.theta, found.multipliers.of)) * (
+                task.live & ~penalty.exempt
+            )
             if penalty.unit.any():
                 return float(penalty.pressure(wish).max()) * (1 + 1e-9)
             return 100 * penalty.conjugate(wish) / max(task.risk.value(found.point), 1e-300)

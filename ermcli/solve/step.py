@@ -14,7 +14,9 @@ from ermcli.solve.curvature import PINNED, Curvature, Stiffness
 from ermcli.solve.linesearch import step_length
 from ermcli.solve.restraint import Duals, Restraint
 
-FIRST_SOFTNESS = 0.3
+FIRST_SOFTNESS = 0.3  # the smoothing of the corners, as a share of the inverse curvature
+SOFTEST = 1e10
+PATIENCE = 10  # Newton rounds
 
 
 class Step(NamedTuple):
@@ -58,7 +60,7 @@ def newton_step(model: Model, restraint: Restraint, duals: Duals, softness: floa
 
 
 def _by_guessing(model: Model, restraint: Restraint, sizes: Array, accuracy: float) -> Step | None:
-    """Guess the zeros from a proximal step, solve for the rest, and repeat. Quick, but it can go in circles."""
+    """Guess the zeros from a proximal step, solve for the rest, and repeat. Quick, but it can cycle."""
     anchor, penalty = model.anchor, restraint.penalty
     steps, paid = 1 / sizes, penalty.value(anchor)
     move, bending, noise = np.zeros(len(anchor)), np.zeros(len(anchor)), model.noise(sizes)
@@ -96,13 +98,17 @@ def _by_multipliers(
     anchor, ridge = model.anchor, 2 * restraint.penalty.square
     theta, move, bending = anchor, np.zeros(len(anchor)), np.zeros(len(anchor))
     next_softness, last_miss = 0.0, 0.0
-    for _ in range(40):
+    for _ in range(50):
         # Restarting from the proximal point keeps the active set, and leaves the new move all its digits.
         restarted = replace(model, anchor=theta, gradient=model.gradient + bending)
         softened = _Softened(restarted, restraint, duals, softness, sizes)
-        further, near, prices, rounds = softened.minimised(accuracy)
+        may_soften = not next_softness and softness < SOFTEST
+        further, near, prices, rounds = softened.minimised(accuracy, PATIENCE if may_soften else 50)
+        if may_soften and rounds == PATIENCE:  # a weak penalty's corners are narrow beside the moves
+            softness = max(100 * softness, FIRST_SOFTNESS)
+            continue
         if not next_softness:
-            next_softness = softness / 30 if rounds <= 1 else softness if rounds <= 3 else softness * 30
+            next_softness = softness / 30 if rounds <= 1 else softness if rounds <= 4 else softness * 10
         apart = softened.steps * (near.slope - duals.slope)
         miss = softened.unrest(near, prices) + float(sizes @ apart**2)
         theta, duals = near.point, Duals(near.slope, prices)
@@ -115,7 +121,7 @@ def _by_multipliers(
         if settled or miss > 1e-6 * last_miss:  # stiffer than need be only magnifies rounding
             softness /= 100 if rounds <= 1 else 10
         last_miss = miss
-    return Step(theta, move, duals, min(max(next_softness, 1e-6), FIRST_SOFTNESS))
+    return Step(theta, move, duals, min(max(next_softness, 1e-6), SOFTEST))
 
 
 class _Softened:
@@ -152,10 +158,10 @@ class _Softened:
             walls = restraint.matrix[pressed] / np.sqrt(self.give[pressed])[:, None]
         return Stiffness(near.diagonal + self.model.damping, restraint.rays(near), walls)
 
-    def minimised(self, accuracy: float) -> tuple[Array, Proximal, Array, int]:
+    def minimised(self, accuracy: float, most_rounds: int) -> tuple[Array, Proximal, Array, int]:
         model, move, gradient = self.model, np.zeros(len(self.steps)), self.model.gradient
         near, prices, added = self._at(move)
-        for rounds in range(1, 51):  # noqa: B007
+        for rounds in range(1, most_rounds + 1):
             stiffness = self._stiffness(near, prices)
             direction = model.curvature.solve(stiffness, -(gradient + added), max(accuracy, 1e-6))
             gain = -float((gradient + added) @ direction)
@@ -165,7 +171,7 @@ class _Softened:
                 break
             turn, before = model.times(direction), added
             length, (near, prices, added) = self._searched(
-                move, direction, gradient @ direction, turn, gain, blur
+                move, direction, float(gradient @ direction), turn, gain, blur
             )
             move, gradient = move + length * direction, gradient + length * turn
             enough = 1e-2 * self.unrest(near, prices) + 1e-2 * accuracy**2 * float(

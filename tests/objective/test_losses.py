@@ -15,7 +15,8 @@ EVERY_LOSS = [
     kind(**settings)
     for kind in LOSSES.values()
     if issubclass(kind, ConvexLoss)
-    for settings in [{option.name: value} for option in kind.parameters for value in VARIANTS[option.name]] or [{}]
+    for settings in [{option.name: value} for option in kind.parameters for value in VARIANTS[option.name]]
+    or [{}]
 ]
 every_loss = pytest.mark.parametrize("loss", EVERY_LOSS, ids=repr)
 
@@ -68,7 +69,9 @@ def test_any_clipped_multiplier_gives_a_lower_bound(loss):
     scores, target = rows(loss, count=8)
     multipliers = loss.clip(rows(loss, 1, count=8)[0] / 2, target)
     with np.errstate(over="ignore"):
-        floors = loss.value(scores, target) - per_row(multipliers * scores) - loss.gap(scores, target, multipliers)
+        floors = (
+            loss.value(scores, target) - per_row(multipliers * scores) - loss.gap(scores, target, multipliers)
+        )
     for at, floor in enumerate(floors):
 
         def tilted(score, at=at):
@@ -93,14 +96,22 @@ def test_smoothing_is_the_proximal_map(loss, width):
 
         assert cost(centre - width * found) <= minimize_scalar(cost, tol=1e-13).fun * (1 + 1e-10) + 1e-12
     nudge = 1e-6 * width
-    turn = np.subtract(*(loss.smoothed(scores + side, target, multipliers, width)[0] for side in (nudge, -nudge)))
+    turn = np.subtract(
+        *(loss.smoothed(scores + side, target, multipliers, width)[0] for side in (nudge, -nudge))
+    )
     np.testing.assert_allclose(turn / (2 * nudge), curvature, rtol=1e-3, atol=1e-6 / width)
 
 
 def test_tiny_and_huge_arguments_keep_their_digits():
-    np.testing.assert_allclose(LOSSES["log-cosh"]().value(np.array([1e-9, 1e9]), np.zeros(2)), [5e-19, 1e9 - np.log(2)])
-    np.testing.assert_allclose(LOSSES["logistic"]().value(np.array([50.0, -1e4]), np.ones(2)), [np.exp(-50), 1e4])
-    np.testing.assert_allclose(LOSSES["poisson"]().value(np.log([1e12]) + 1e-6, np.array([1e12])), 0.5, rtol=1e-6)
+    np.testing.assert_allclose(
+        LOSSES["log-cosh"]().value(np.array([1e-9, 1e9]), np.zeros(2)), [5e-19, 1e9 - np.log(2)]
+    )
+    np.testing.assert_allclose(
+        LOSSES["logistic"]().value(np.array([50.0, -1e4]), np.ones(2)), [np.exp(-50), 1e4]
+    )
+    np.testing.assert_allclose(
+        LOSSES["poisson"]().value(np.log([1e12]) + 1e-6, np.array([1e12])), 0.5, rtol=1e-6
+    )
 
 
 def test_names_and_parameters_are_checked():

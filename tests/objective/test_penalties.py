@@ -12,7 +12,8 @@ VARIANTS = {"alpha": [0.3], "p": [1, 1.001, 1.3, 2, 2.71828, 40, 1e4, np.inf]}
 EVERY_PENALTY = [
     kind(**settings)
     for kind in PENALTIES.values()
-    for settings in [{option.name: value} for option in kind.parameters for value in VARIANTS[option.name]] or [{}]
+    for settings in [{option.name: value} for option in kind.parameters for value in VARIANTS[option.name]]
+    or [{}]
 ]
 every_penalty = pytest.mark.parametrize("penalty", EVERY_PENALTY, ids=repr)
 
@@ -81,7 +82,9 @@ def test_curvature_matches_differences_with_signs(penalty):
     lower = np.array([0, 0, *[-np.inf] * 5])
     for seed in range(20):
         term, weights, steps = applied(penalty, seed)
-        restraint = Restraint(term, lower, np.full(7, np.inf), np.zeros((0, 7)), np.zeros(0), np.zeros(0, bool))
+        restraint = Restraint(
+            term, lower, np.full(7, np.inf), np.zeros((0, 7)), np.zeros(0), np.zeros(0, bool)
+        )
         near, move = restraint.prox(weights, steps), 1e-7 * np.random.default_rng(seed).normal(size=7)
         turn = restraint.prox(weights + move, steps).slope - restraint.prox(weights - move, steps).slope
         expected = Stiffness(near.diagonal, restraint.rays(near)).times(move)

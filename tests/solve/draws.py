@@ -215,4 +215,10 @@ class Oracle:
             if given is not None:
                 low, high = np.where(given.nonneg, 0, -np.inf), np.where(given.nonpos, 0, np.inf)
                 self.scaled.value = np.clip(self.scaled.value, low[:, None], high[:, None])
-            return float(self.cost.value) if self.breach(self.weights.value) <= 1e-10 else None
+            # What the solver gained by breaching a constraint within its tolerance is charged back.
+            gained = sum(np.sum(np.abs(each.dual_value) * each.violation()) for each in conditions)
+            return (
+                float(self.cost.value + 2 * size * gained)
+                if self.breach(self.weights.value) <= 1e-9
+                else None
+            )

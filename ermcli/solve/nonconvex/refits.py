@@ -152,5 +152,5 @@ def _watched(deadline: Deadline) -> AbstractContextManager[None]:
 def _solved(solver: Solver, lam: float, start: Solution | None = None) -> Solution | None:
     try:
         return solver.solve(lam, start)
-    except (NoOptimumError, np.linalg.LinAlgError):  # the search can do without any one fit
+    except NoOptimumError:  # the search can do without any one fit
         return None
