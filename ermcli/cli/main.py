@@ -19,7 +19,7 @@ from ermcli.cli.terminal import complain
 from ermcli.errors import DataError, ErmError, UsageError, suggestion
 
 # Each is a function of that name in the module of that name in `ermcli.cli.commands`.
-COMMANDS = ("fit", "predict", "evaluate", "show", "path", "cv", "losses", "completion")
+COMMANDS = ("fit", "predict", "evaluate", "show", "path", "cv", "compare", "curve", "losses", "completion")
 
 INTERRUPTED = 128 + signal.SIGINT
 CLOSED_PIPE = 141
@@ -53,6 +53,7 @@ def erm() -> None:
       erm fit churn.csv --loss hinge --reg l2 -o model.json
       erm predict model.json new.csv --keep id
       erm evaluate model.json test.csv
+      erm cv houses.csv --model lasso --standardize
       erm fit --help
     """
 

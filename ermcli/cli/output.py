@@ -14,6 +14,7 @@ from ermcli.cli import terminal
 from ermcli.cli.command import OptionGroup, option
 from ermcli.cli.options import PATH
 from ermcli.errors import UsageError
+from ermcli.report.plots.canvas import file_kind, render
 
 if TYPE_CHECKING:
     from ermcli.model.model import Model
@@ -24,6 +25,10 @@ Content = Callable[[], str | bytes]
 def saving(*names: str, help: str) -> OptionGroup:
     """An option that names a file to write."""
     return OptionGroup("Output", lambda: [option(*names, type=PATH, metavar="FILE", help=help)], "output")
+
+
+def plot(subject: str) -> OptionGroup:
+    return saving("--plot", help=f"Draw {subject}, as PNG, SVG or PDF.")
 
 
 def _format() -> list[click.Parameter]:
@@ -43,6 +48,7 @@ class Output:
     def __init__(self, given: Mapping[str, str], inputs: Sequence[str | None]) -> None:
         self.format = given.get("format", "table")
         self.paths = {name: path for name, path in given.items() if name != "format"}
+        self.plot_kind = file_kind(given["plot"]) if "plot" in given else ""
         if list(inputs).count("-") > 1:
             raise UsageError("Standard input (-) can be read only once. Give the other input as a file.")
         for path in self.paths.values():
@@ -67,6 +73,10 @@ class Output:
                 file.write(content.encode() if isinstance(content, str) else content)
                 file.flush()
 
+    def drawn(self, draw: Callable[..., None], *subjects: object) -> Content:
+        """The content of the --plot file."""
+        return lambda: render(lambda figure: draw(figure, *subjects), self.plot_kind)
+
     def print(self, *, table: Callable[[], str], csv: Callable[[], str], json: Callable[[], str]) -> None:
         if self.format == "table":
             terminal.show(table())
@@ -76,10 +86,12 @@ class Output:
     def deliver(self, model: "Model", preface: str = "", **more: Content) -> None:
         """Save and print a model. `preface` goes above its tables, and `more` are further files."""
         from ermcli.report.model import risks_table, summary, weights_table
+        from ermcli.report.plots.weights import draw_weights
 
         def weights() -> str:
             return weights_table(model).csv()
 
+        more.setdefault("plot", self.drawn(draw_weights, model))
         # Files come first, so that a pipe that closes early loses nothing.
         self.save(output=model.to_json, save_weights=weights, save_risks=risks_table(model).csv, **more)
         terminal.tell(model.notes)

@@ -87,6 +87,10 @@ class Encoding:
         """Matrix columns as the file orders them: `names[order[0]]` comes first."""
         return np.argsort(self.groups, kind="stable")
 
+    @cached_property
+    def ordered_names(self) -> list[str]:
+        return [self.names[position] for position in self.order.tolist()]
+
     @property
     def labels(self) -> Array:
         """The classes for Python callers: numbers or booleans where the training data held those."""

@@ -17,7 +17,7 @@ from ermcli.data.encoding import Encoding
 from ermcli.errors import DataError, ErmError
 from ermcli.model.objective import Objective
 from ermcli.model.options import takes_classes
-from ermcli.model.record import Record
+from ermcli.model.record import Intervals, Record
 from ermcli.objective.component import Component
 from ermcli.objective.registry import find_loss, find_penalty
 from ermcli.solve.problem import Certificate
@@ -71,10 +71,18 @@ def to_document(model: Record) -> dict[str, Any]:
         "notes": model.notes,
         "binding": model.binding,
         "na": model.na,
+        **_intervals_entry(model),
         **model.extras,
         "deviations": model.deviations.tolist(),
         "encoding": model.encoding.to_dict(),
     }
+
+
+def _intervals_entry(model: Record) -> dict[str, Any]:
+    if not (intervals := model.intervals):
+        return {}
+    columns = {key: model.by_name(values) for key, values in intervals.columns.items()}
+    return {"intervals": {"method": intervals.method, "resamples": intervals.resamples, **columns}}
 
 
 def dumps(model: Record) -> str:
@@ -137,15 +145,7 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
     }.items():
         if rest.pop(key, None) != expected:
             raise DataError(f"its {key!r} and its encoding do not agree")
-    if classes and len(classes) > 2:
-        bias = _vector(rest.pop("intercept", None), classes, "intercept")
-        by_class = _take(
-            rest, "weights", lambda value: isinstance(value, dict) and value.keys() == set(classes)
-        )
-        weights = np.column_stack([_vector(by_class[label], encoding.names, "weights") for label in classes])
-    else:
-        bias = np.array(float(_take(rest, "intercept", _is_number)))
-        weights = _vector(rest.pop("weights", None), encoding.names, "weights")
+    bias, weights = _bias_and_weights(rest, encoding, _is_number)
     deviations = _take(
         rest, "deviations", lambda value: _list(_is_number)(value) and len(value) == len(weights)
     )
@@ -163,8 +163,33 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         "certificate": Certificate(status, math.inf if gap is None else gap, solver, bound),
         "rows": _take(rest, "rows", _mapping(lambda value: type(value) is int, "used", "dropped")),
         **{key: _take(rest, key, _list(_is_text)) for key in ("notes", "binding", "na")},
+        "intervals": _intervals(rest, encoding) if "intervals" in rest else None,
         "extras": rest,
     }
+
+
+def _bias_and_weights(saved: dict[str, Any], encoding: Encoding, is_valid: Check) -> tuple[Array, Array]:
+    classes, names = encoding.classes or [], encoding.names
+    if len(classes) <= 2:
+        bias = np.array(_take(saved, "intercept", is_valid), dtype=float)
+        return bias, _vector(saved.pop("weights", None), names, "weights", is_valid)
+    bias = _vector(saved.pop("intercept", None), classes, "intercept", is_valid)
+    by_class = _take(saved, "weights", lambda value: isinstance(value, dict) and value.keys() == set(classes))
+    return bias, np.column_stack([_vector(by_class[label], names, "weights", is_valid) for label in classes])
+
+
+def _intervals(document: dict[str, Any], encoding: Encoding) -> Intervals:
+    is_mapping = _mapping(lambda _: True)
+    saved = _take(document, "intervals", is_mapping)
+
+    def column(key: str) -> Array:
+        bias, weights = _bias_and_weights(_take(saved, key, is_mapping), encoding, _is_number_or_null)
+        return np.concatenate([bias[None], weights[encoding.order]])
+
+    method = _take(saved, "method", _is_text)
+    resamples = _take(saved, "resamples", lambda value: value is None or type(value) is int)
+    nonzero = column("nonzero") if "nonzero" in saved else None
+    return Intervals(method, column("se"), column("low"), column("high"), nonzero, resamples)
 
 
 def _objective(saved: dict[str, Any], classes: list[str]) -> Objective:
@@ -193,8 +218,8 @@ def _take(saved: dict[str, Any], key: str, is_valid: Check) -> Any:
     return value
 
 
-def _vector(saved: Any, names: list[str], key: str) -> Array:
-    if not (_mapping(_is_number)(saved) and saved.keys() == set(names)):
+def _vector(saved: Any, names: list[str], key: str, is_valid: Check) -> Array:
+    if not (_mapping(is_valid)(saved) and saved.keys() == set(names)):
         raise DataError(f"its {key!r} must hold one finite number for each name in its encoding")
     return np.array([saved[name] for name in names], dtype=float)
 

@@ -1,5 +1,6 @@
 """`ermcli.fit`: one table, one objective, one model."""
 
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -30,6 +31,19 @@ def fit(
 
     With `test` (more data) or `holdout` (a fraction of the rows), `risks` gains the held-out risk.
     """
+    return fit_then(lambda model, *_: model, data, test=test, holdout=holdout, ordered=ordered, **keywords)
+
+
+def fit_then(
+    finish: Callable[[Model, Trainer, Survey], Model],
+    data: Any,
+    *,
+    test: Any = None,
+    holdout: float | None = None,
+    ordered: bool = False,
+    **keywords: Any,
+) -> Model:
+    """`fit`, with a step that adds to the model while the training rows are still open."""
     options = Options.of(**keywords)
     _check_split(options, test is not None, holdout, ordered)
     with open_table(data, options.read, options.columns) as table:
@@ -42,6 +56,7 @@ def fit(
             training, held_out = split(table, chosen)
             survey = survey.on(training)
         model, trainer = train(survey, options)
+        model = finish(model, trainer, survey)
         is_tested = test is not None or holdout is not None
         if model.classes and (is_tested or isinstance(model.objective.loss, ZeroOne)):
             model.risks["error_rate"] = error_rate(model, trainer.rows).mean

@@ -12,6 +12,23 @@ from ermcli.model.objective import Objective
 from ermcli.solve.problem import Certificate
 
 
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """Standard errors and 95% intervals, laid out as `Record.estimates`. NaN where there is none."""
+
+    method: str  # sandwich or bootstrap
+    se: Array
+    low: Array
+    high: Array
+    nonzero: Array | None = None  # the share of resamples in which the weight is not zero
+    resamples: int | None = None
+
+    @property
+    def columns(self) -> dict[str, Array]:
+        found = {"se": self.se, "low": self.low, "high": self.high}
+        return found if self.nonzero is None else found | {"nonzero": self.nonzero}
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Record:
     objective: Objective
@@ -25,6 +42,7 @@ class Record:
     notes: list[str]
     binding: list[str] = field(default_factory=list)  # the constraints that hold with equality
     na: list[str] = field(default_factory=list)  # cells that marked gaps in training, and so do in new data
+    intervals: Intervals | None = None
     extras: dict[str, Any] = field(default_factory=dict)  # further keys of the file, such as "cv"
 
     @property
@@ -39,18 +57,28 @@ class Record:
     def scores_each_class(self) -> bool:
         return self.coefficients.ndim == 2
 
-    @cached_property
+    @property
     def names(self) -> list[str]:
         """The weights' names, in the file's order."""
-        return [self.encoding.names[position] for position in self.encoding.order.tolist()]
+        return self.encoding.ordered_names
 
     @cached_property
     def weights(self) -> dict[str, Any]:
         """By name; with three or more classes, by class first."""
-        values = self.coefficients[self.encoding.order].T.tolist()
+        return self.by_name(self.estimates)["weights"]
+
+    @property
+    def estimates(self) -> Array:
+        """The intercept, then the weights in the order of `names`; a column per class with three or more."""
+        return np.concatenate([self.bias[None], self.coefficients[self.encoding.order]])
+
+    def by_name(self, values: Array) -> dict[str, Any]:
+        """Values that are laid out as `estimates`, as an `intercept` and its `weights`."""
+        first, rest = values[0].tolist(), values[1:].T.tolist()
         if not self.scores_each_class:
-            return dict(zip(self.names, values, strict=True))
-        return self._by_class([dict(zip(self.names, column, strict=True)) for column in values])
+            return {"intercept": first, "weights": dict(zip(self.names, rest, strict=True))}
+        weights = [dict(zip(self.names, column, strict=True)) for column in rest]
+        return {"intercept": self._by_class(first), "weights": self._by_class(weights)}
 
     @property
     def effects(self) -> Array:

@@ -1,7 +1,7 @@
 """A model's tables: its objective, weights, risks and certificate."""
 
+import math
 import re
-from dataclasses import replace
 
 import numpy as np
 
@@ -24,7 +24,7 @@ def summary(model: Record, brief: bool = False) -> str:
 
 
 def weights_table(model: Record) -> Table:
-    values = np.concatenate([model.bias[None], model.coefficients[model.encoding.order]])
+    values = model.estimates
     columns = [Column("name", [INTERCEPT, *model.names])]
     titles = (model.classes or []) if model.scores_each_class else ["weight"]
     by_title = list(zip(titles, values.reshape(len(values), -1).T, strict=True))
@@ -34,7 +34,28 @@ def weights_table(model: Record) -> Table:
             for title, column in by_title:
                 heading = f"{ratio} {title}" if model.scores_each_class else ratio
                 columns.append(Column(heading, np.exp(column).tolist()))
+    for at, title in enumerate(titles):
+        suffix = f" {title}" if model.scores_each_class else ""
+        columns += [Column(key + suffix, cells) for key, cells in _interval_cells(model, at).items()]
     return Table(columns)
+
+
+def _interval_cells(model: Record, position: int) -> dict[str, list]:
+    """For the class at this position, or for the only column of weights."""
+    columns = model.intervals.columns if model.intervals else {}
+    own = {key: values.reshape(len(values), -1)[:, position].tolist() for key, values in columns.items()}
+    return {key: [None if math.isnan(value) else value for value in values] for key, values in own.items()}
+
+
+def _intervals_for_reading(model: Record, position: int) -> list[Column]:
+    if not (cells := _interval_cells(model, position)):
+        return []
+    ends = zip(cells["low"], cells["high"], strict=True)
+    texts = ["" if low is None or high is None else interval_text(low, high) for low, high in ends]
+    columns = [Column("se", cells["se"], 3), Column("95% interval", texts)]
+    if "nonzero" in cells:
+        columns.append(Column("non-zero", [f"{share or 0:4.0%}" for share in cells["nonzero"]]))
+    return columns
 
 
 def risks_table(model: Record) -> Table:
@@ -109,13 +130,21 @@ def _constraints(model: Record) -> list[str]:
     return [*(f"{listed(names)} {relation} 0" for names, relation in signs if names), *objective.constraints]
 
 
-def _weights_text(model: Record, brief: bool) -> str:
-    table, count = weights_table(model), len(model.names)
+def _weights_for_reading(model: Record) -> list[Table]:
+    names, *columns = weights_table(model).columns
     if not model.scores_each_class:
-        table = replace(table, bars=[None, *model.effects.tolist()], bars_title="weight × SD")
-    elif len(model.bias) > 3:
-        # The ratios would double a table that is already wide.
-        table = Table(table.columns[: len(model.bias) + 1])
+        weight, *ratio = columns[: 2 if model.objective.loss.ratio_name else 1]
+        shown = [names, weight, *_intervals_for_reading(model, 0), *ratio]
+        return [Table(shown, [None, *model.effects.tolist()], "weight × SD")]
+    weights = columns[: len(model.bias)]
+    if model.intervals:
+        return [Table([names, own, *_intervals_for_reading(model, at)]) for at, own in enumerate(weights)]
+    # The ratios would double a table that is already wide.
+    return [Table([names, *(weights if len(weights) > 3 else columns)])]
+
+
+def _weights_text(model: Record, brief: bool) -> str:
+    count = len(model.names)
     in_use = np.flatnonzero(model.coefficients[model.encoding.order].reshape(count, -1).any(axis=1))
     zeros = count - len(in_use)
     footer = f"{zeros:,} of {counted(count, 'weight')} at exactly 0." if zeros else ""
@@ -127,7 +156,8 @@ def _weights_text(model: Record, brief: bool) -> str:
         footer = f"… and {hidden}. A pipe or --format csv shows them all."
     else:
         shown = np.arange(count)
-    text = table.rows([*([0] if model.objective.intercept else []), *(shown + 1).tolist()]).text()
+    lines = [*([0] if model.objective.intercept else []), *(shown + 1).tolist()]
+    text = "\n\n".join(table.rows(lines).text() for table in _weights_for_reading(model))
     return f"{text}\n{faint(footer)}" if footer else text
 
 
@@ -161,4 +191,9 @@ def _certificate_facts(model: Record) -> list[tuple[str, str]]:
     else:
         claim = f"no weights have an objective below {rounded(proof.lower_bound)}"
     pairs = [("Binding", "; ".join(model.binding) or "no constraint")] if _constraints(model) else []
+    if intervals := model.intervals:
+        source = (
+            f"percentiles of {intervals.resamples:,} resamples" if intervals.resamples else "HC1, Student's t"
+        )
+        pairs.append(("Intervals", f"{intervals.method}: {source}"))
     return [*pairs, ("Certificate", f"{proof.status}: {claim} ({proof.solver})")]

@@ -35,7 +35,7 @@ def path_weights_csv(models: Sequence[Record]) -> str:
     labels = [[label] for label in first.classes or []] if first.scores_each_class else [[]]
     rows: list[list] = [["lambda", *(["class"] if first.scores_each_class else []), INTERCEPT, *first.names]]
     for model in models:
-        values = np.concatenate([model.bias[None], model.coefficients[model.encoding.order]])
+        values = model.estimates
         by_class = zip(labels, values.reshape(len(values), -1).T.tolist(), strict=True)
         rows += [[model.objective.lam, *label, *weights] for label, weights in by_class]
     return csv_text(rows)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.block import Block
+from ermcli.data.parts import Parts
 from ermcli.data.survey import Survey
 from ermcli.data.wording import counted, quoted
 from ermcli.errors import DataError, UsageError
@@ -44,6 +45,11 @@ class Folds:
         allowed = self.slices < self.tested(fold) if self.ordered else self.slices != fold
         return allowed & (self.slices != UNUSED)
 
+    def masses(self, rows: Parts[Block]) -> Array:
+        """The total row weight that each fold holds out."""
+        slices, count = self.slices, self.slice_count
+        return rows.total(lambda block: np.bincount(slices[block.ids], block.weight, count))[self.tested(0) :]
+
     def class_counts(self) -> tuple[Array, Array]:
         """Folds × classes: the rows in training, and those held out."""
         used, classes = self.slices != UNUSED, int(self.strata.max()) + 1
@@ -61,9 +67,7 @@ def check_fold_count(folds: int | None) -> int:
 def make_folds(survey: Survey, trainer: Trainer, count: int, ordered: bool, lead: int = 1) -> Folds:
     """Only usable rows are dealt. If `ordered`, the first slice is `lead` times as long as the others."""
     table, column, classes = survey.table, survey.options.fold_by, trainer.encoding.classes
-    strata = np.full(table.size, UNUSED, dtype=np.int16)
-    for ids, positions in trainer.rows.map(partial(_strata, classes=bool(classes))):
-        strata[ids] = positions
+    strata = strata_by_id(trainer, table.size)
     used, seed = strata != UNUSED, trainer.options.settings.seed
     rows = int(np.count_nonzero(used))
     groups = None if column is None else table.codes(column, survey.options.exact_levels)[used] + 1
@@ -92,6 +96,13 @@ def make_folds(survey: Survey, trainer: Trainer, count: int, ordered: bool, lead
     if classes:
         _check_classes(folds, classes, survey.target)
     return folds
+
+
+def strata_by_id(trainer: Trainer, size: int) -> Array:
+    strata = np.full(size, UNUSED, dtype=np.int16)
+    for ids, positions in trainer.rows.map(partial(_strata, classes=bool(trainer.encoding.classes))):
+        strata[ids] = positions
+    return strata
 
 
 def _strata(block: Block, classes: bool) -> tuple[Array | slice, Array | int]:

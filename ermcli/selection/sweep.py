@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ermcli.errors import ErmError, NoOptimumError, UsageError
-from ermcli.model.options import MODELS, Options
+from ermcli.model.options import Options
 from ermcli.model.trainer import Solutions, Trainer
 from ermcli.objective.classification import ZeroOne
 from ermcli.objective.penalties import L2, NoPenalty
@@ -20,14 +20,21 @@ def search_options(keywords: dict[str, Any], lambdas: Lambdas) -> tuple[Options,
     for name in ("lam", "C"):
         if keywords.get(name) is not None:
             raise UsageError(f"{name!r} fixes λ, which is searched for here. Give 'lambdas' in its place.")
-    notes, model = [], str(keywords.get("model")).strip().lower().replace("_", "-")
-    if keywords.get("reg") is None and not MODELS.get(model, (None, None))[1]:
-        keywords = keywords | {"reg": NoPenalty.name if model == "ols" else L2.name}
-        notes = [] if model == "ols" else [f"The penalty is {L2.name} by default; --reg sets another."]
+    keywords, notes = with_penalty(keywords)
     options = Options.of(**keywords)
     if lambdas is not None and not options.penalised:
         raise UsageError("--lambdas does not apply with no penalty. Add --reg l2 or l1, or leave it out.")
     return options, notes
+
+
+def with_penalty(keywords: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
+    """Without a penalty there is no λ to search for, so none is used only if it is asked for."""
+    model = keywords.get("model")
+    if keywords.get("reg") is not None or (model and Options.of(model=model).reg):
+        return keywords, []
+    if model and model.strip().lower() == "ols":
+        return keywords | {"reg": NoPenalty.name}, []
+    return keywords | {"reg": L2.name}, [f"The penalty is {L2.name} by default; --reg sets another."]
 
 
 def for_many_fits(options: Options, fits: int) -> Options:

@@ -50,8 +50,7 @@ class Validator:
         self.summary = None if survey.tally.gaps.any() else summarise(whole, folds)
         self.guide = whole.with_rows(self.summary.whole) if self.summary else condensed(whole)
         self.threads = thread_count(self.guide if self.summary else whole, jobs)
-        self.masses = whole.rows.total(partial(_masses, slices=folds.slices, count=folds.slice_count))
-        self.masses = self.masses[folds.tested(0) :]
+        self.masses = folds.masses(whole.rows)
         self._keeps_folds = copies_that_fit(whole) >= folds.count
         self._kept: dict[int, _Fold] = {}
         self._lowest: dict[int, tuple[float, Solutions]] = {}
@@ -98,7 +97,3 @@ class Validator:
 
 def _chosen(block: Block, wanted: Array) -> Block:
     return block.rows(np.flatnonzero(wanted[block.ids]))
-
-
-def _masses(block: Block, slices: Array, count: int) -> Array:
-    return np.bincount(slices[block.ids], block.weight, count).astype(float)

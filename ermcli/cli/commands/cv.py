@@ -4,11 +4,11 @@ from typing import Any
 import ermcli
 from ermcli.cli.command import command
 from ermcli.cli.options import COLUMNS, DATA, DETAILS, READING, SOLVING, SPLITTING, choice
-from ermcli.cli.output import FORMAT, SAVE_MODEL, SAVE_RISKS, SAVE_WEIGHTS, Output, saving
+from ermcli.cli.output import FORMAT, SAVE_MODEL, SAVE_RISKS, SAVE_WEIGHTS, Output, plot, saving
 from ermcli.cli.selection_options import FOLDS, GRID, JOBS, RULE, metric
 
 SAVE_CV = saving("--save-cv", help="Save the held-out risk at each λ, as CSV.")
-OUTPUT = (FORMAT, SAVE_MODEL, SAVE_WEIGHTS, SAVE_RISKS, SAVE_CV)
+OUTPUT = (FORMAT, SAVE_MODEL, SAVE_WEIGHTS, SAVE_RISKS, SAVE_CV, plot("the held-out risk against λ"))
 SEARCH = (choice(default_penalty="l2"), GRID, RULE, FOLDS, SPLITTING, metric("the model's own loss"))
 
 
@@ -25,7 +25,13 @@ def cv(data: tuple[str, ...], keywords: dict[str, Any], output: dict[str, str]) 
       erm cv visits.csv --reg l1 --fold-by patient --metric auc
     """
     results = Output(output, inputs=data)
+    from ermcli.report.plots.selection import draw_cv
     from ermcli.report.selection import cv_summary, cv_table
 
     model = ermcli.cv(list(data), **keywords)
-    results.deliver(model, cv_summary(model, sys.stdout.isatty()) + "\n\n", save_cv=cv_table(model).csv)
+    results.deliver(
+        model,
+        cv_summary(model, sys.stdout.isatty()) + "\n\n",
+        save_cv=cv_table(model).csv,
+        plot=results.drawn(draw_cv, model),
+    )

@@ -1,8 +1,11 @@
 from typing import Any
 
-from ermcli.cli.command import OptionGroup, command, option
+import ermcli
+from ermcli.cli.command import OptionGroup, command, flag, option
 from ermcli.cli.options import CHOICE, COLUMNS, DATA, DETAILS, PATH, READING, SOLVING, SPLITTING, STRENGTH
-from ermcli.cli.output import FORMAT, SAVE_MODEL, SAVE_RISKS, SAVE_WEIGHTS, Output
+from ermcli.cli.output import FORMAT, SAVE_MODEL, SAVE_RISKS, SAVE_WEIGHTS, Output, plot
+from ermcli.cli.selection_options import JOBS
+from ermcli.errors import UsageError
 
 TESTING = OptionGroup(
     "Held-out risk",
@@ -14,10 +17,25 @@ TESTING = OptionGroup(
     ],
     "keywords",
 )
-OUTPUT = (FORMAT, SAVE_MODEL, SAVE_WEIGHTS, SAVE_RISKS)
+INTERVALS = OptionGroup(
+    "Uncertainty of the weights",
+    lambda: [
+        flag("--intervals", help="Add standard errors and 95% intervals, by sandwich estimate or bootstrap."),
+        option(
+            "--resamples",
+            type=int,
+            metavar="N",
+            help="Bootstrap this many times. Default 200, if it is needed.",
+        ),
+    ],
+    "keywords",
+)
+OUTPUT = (FORMAT, SAVE_MODEL, SAVE_WEIGHTS, SAVE_RISKS, plot("the weights"))
 
 
-@command(DATA, CHOICE, STRENGTH, *OUTPUT, COLUMNS, DETAILS, TESTING, SPLITTING, READING, SOLVING)
+@command(
+    DATA, CHOICE, STRENGTH, *OUTPUT, COLUMNS, DETAILS, TESTING, SPLITTING, INTERVALS, READING, SOLVING, JOBS
+)
 def fit(data: tuple[str, ...], keywords: dict[str, Any], output: dict[str, str]) -> None:
     """Fit a model, and print its weights and risks.
 
@@ -30,6 +48,8 @@ def fit(data: tuple[str, ...], keywords: dict[str, Any], output: dict[str, str])
       erm fit claims.csv --loss poisson --exposure years --format json
     """
     results = Output(output, inputs=[*data, keywords.get("test")])
-    from ermcli.model import fitting
-
-    results.deliver(fitting.fit(list(data), **keywords))
+    wants_intervals = keywords.pop("intervals", False)
+    for name in ("resamples", "jobs"):
+        if name in keywords and not wants_intervals:
+            raise UsageError(f"--{name} applies only to --intervals. Add that, or leave it out.")
+    results.deliver((ermcli.intervals if wants_intervals else ermcli.fit)(list(data), **keywords))

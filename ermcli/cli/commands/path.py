@@ -5,10 +5,10 @@ import ermcli
 from ermcli.cli import terminal
 from ermcli.cli.command import command
 from ermcli.cli.options import COLUMNS, DATA, DETAILS, READING, SOLVING, choice
-from ermcli.cli.output import FORMAT, SAVE_RISKS, SAVE_WEIGHTS, Output
+from ermcli.cli.output import FORMAT, SAVE_RISKS, SAVE_WEIGHTS, Output, plot
 from ermcli.cli.selection_options import GRID
 
-OUTPUT = (FORMAT, SAVE_WEIGHTS, SAVE_RISKS)
+OUTPUT = (FORMAT, SAVE_WEIGHTS, SAVE_RISKS, plot("the weights against λ"))
 
 
 @command(DATA, choice(default_penalty="l2"), GRID, *OUTPUT, COLUMNS, DETAILS, READING, SOLVING)
@@ -25,13 +25,18 @@ def path(data: tuple[str, ...], keywords: dict[str, Any], output: dict[str, str]
     results = Output(output, inputs=data)
     from ermcli.model.file import json_text
     from ermcli.report import selection
+    from ermcli.report.plots.weights import draw_path
 
     models = ermcli.path(list(data), **keywords)
 
     def weights() -> str:
         return selection.path_weights_csv(models)
 
-    results.save(save_weights=weights, save_risks=selection.path_risks_table(models).csv)
+    results.save(
+        save_weights=weights,
+        save_risks=selection.path_risks_table(models).csv,
+        plot=results.drawn(draw_path, models),
+    )
     terminal.tell(models[0].notes)
     results.print(
         table=lambda: selection.path_summary(models, sys.stdout.isatty()),

@@ -1,0 +1,55 @@
+from typing import Any
+
+import click
+
+import ermcli
+from ermcli.cli import terminal
+from ermcli.cli.command import OptionGroup, command, option
+from ermcli.cli.options import COLUMNS, DATA, DETAILS, READING, SOLVING, SPLITTING, completing
+from ermcli.cli.output import FORMAT, SAVE_RISKS, Output, plot
+from ermcli.cli.selection_options import FOLDS, GRID, JOBS, RULE, metric
+
+
+def _candidates() -> list[click.Parameter]:
+    from ermcli.model.options import MODELS
+    from ermcli.objective.registry import LOSSES, PENALTIES
+
+    return [
+        option(flag, metavar="NAMES", multiple=True, shell_complete=completing(names), help=help)
+        for flag, names, help in (
+            ("--loss", LOSSES, "The losses, with commas between. Default: three that suit the target."),
+            ("--reg", PENALTIES, "The penalties to try with each loss. Default: l2,l1."),
+            ("--model", MODELS, f"Pairs in place of --loss and --reg: any of {', '.join(MODELS)}."),
+        )
+    ]
+
+
+CANDIDATES = OptionGroup("Losses and penalties", _candidates, "keywords")
+SEARCH = (CANDIDATES, GRID, RULE, FOLDS, SPLITTING, metric("the loss if all share it, else error or mse"))
+
+
+@command(DATA, *SEARCH, FORMAT, SAVE_RISKS, plot("the ranking"), COLUMNS, DETAILS, READING, SOLVING, JOBS)
+def compare(data: tuple[str, ...], keywords: dict[str, Any], output: dict[str, str]) -> None:
+    """Rank losses and penalties by held-out risk.
+
+    Each is tuned as by `erm cv`, on the same folds. An option such as --delta
+    or --alpha goes to the models that take it.
+
+    Examples:
+      erm compare churn.csv --standardize
+      erm compare houses.csv --loss squared,huber --reg none,l1 --metric mae
+      erm compare houses.csv --model ols,ridge,lasso --plot models.png
+    """
+    results = Output(output, inputs=data)
+    from ermcli.model.file import json_text
+    from ermcli.report.comparison import comparison_summary, ranking_table
+    from ermcli.report.plots.selection import draw_comparison
+
+    found = ermcli.compare(list(data), **keywords)
+    results.save(save_risks=ranking_table(found).csv, plot=results.drawn(draw_comparison, found))
+    terminal.tell(found.notes)
+    results.print(
+        table=lambda: comparison_summary(found),
+        csv=ranking_table(found).csv,
+        json=lambda: json_text(found.to_dict()),
+    )

@@ -1,0 +1,90 @@
+"""The look that all plots share, and their file formats."""
+
+import io
+import warnings
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from ermcli.data.extras import require
+from ermcli.errors import UsageError
+from ermcli.report.text import printable
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.axis import Axis
+    from matplotlib.figure import Figure
+
+Drawing = Callable[["Figure"], None]
+
+# With no date in them, the same plot is the same bytes.
+_METADATA: dict[str, dict[str, None]] = {"png": {}, "svg": {"Date": None}, "pdf": {"CreationDate": None}}
+_STYLE = {
+    "text.parse_math": False,  # a column called $x$ is text
+    "svg.hashsalt": "erm",
+    "font.size": 9.5,
+    "axes.titlesize": 10.5,
+    "figure.titlesize": 11,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+}
+LONGEST_LABEL = 32
+FAINT = "0.6"
+
+
+def file_kind(path: str) -> str:
+    """Also checks that a plot can be drawn, so call it before the work."""
+    if (kind := Path(path).suffix.lower().lstrip(".")) not in _METADATA:
+        raise UsageError(f"--plot draws a PNG, SVG or PDF. End {path!r} with .png, .svg or .pdf.")
+    require("matplotlib", "plot", "--plot")
+    return kind
+
+
+def render(draw: Drawing, kind: str) -> bytes:
+    from matplotlib import style
+    from matplotlib.figure import Figure
+
+    content = io.BytesIO()
+    with style.context(["default", _STYLE]), warnings.catch_warnings():
+        # A character that the font lacks is drawn as a box, which says so itself.
+        warnings.filterwarnings("ignore", "Glyph|Matplotlib currently does not support")
+        figure = Figure(figsize=(7, 4.2), layout="constrained")
+        draw(figure)
+        figure.savefig(content, format=kind, dpi=120, metadata=_METADATA[kind])
+    return content.getvalue()
+
+
+def label(text: str) -> str:
+    """A user's text, on one line and short enough to leave room for the plot."""
+    text = printable(text)
+    half = LONGEST_LABEL // 2
+    return text if len(text) <= LONGEST_LABEL else f"{text[: half - 1]}…{text[-half:]}"
+
+
+def lambda_axis(axes: "Axes") -> None:
+    """From the strongest penalty to the weakest, as the tables run."""
+    axes.set_xscale("log")
+    plain_log_ticks(axes.xaxis)
+    axes.xaxis.set_inverted(True)
+    axes.set_xlabel("λ")
+
+
+def plain_log_ticks(axis: "Axis") -> None:
+    """The usual labels are mathtext, which is switched off. Call it once the data is drawn."""
+    from matplotlib.ticker import LogLocator, NullFormatter
+
+    low, high = sorted(axis.get_view_interval())
+    if high < 50 * low:
+        axis.set_major_locator(LogLocator(subs=(1, 2, 5)))
+    axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if 1 <= value < 1e7 else f"{value:g}")
+    axis.set_minor_formatter(NullFormatter())
+
+
+def name_rows(axes: "Axes", names: Sequence[str]) -> None:
+    """Row 0 at the top."""
+    axes.set_yticks(range(len(names)), list(map(label, names)))
+    axes.set_ylim(len(names) - 0.4, -0.6)
+    axes.tick_params(axis="y", length=0)
+    axes.spines["left"].set_visible(False)

@@ -1,0 +1,182 @@
+"""`ermcli.compare`: several objectives, each tuned, on the same folds."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from itertools import product
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.options import Names
+from ermcli.data.source import open_table
+from ermcli.data.survey import survey_table
+from ermcli.errors import NoOptimumError, UsageError
+from ermcli.model.options import PARAMETERS, Options, takes_classes
+from ermcli.model.trainer import Trainer
+from ermcli.objective.classification import ZeroOne
+from ermcli.objective.penalties import GroupLasso, NoPenalty
+from ermcli.objective.registry import find_loss, find_penalty
+from ermcli.selection.cross_validation import check_rule, for_folds, tune
+from ermcli.selection.folds import check_fold_count, make_folds
+from ermcli.selection.grid import Lambdas
+from ermcli.selection.scoring import ERROR, MSE, OWN_LOSS, Metric, find_metric, mean_and_error
+from ermcli.selection.sweep import search_options, with_penalty
+from ermcli.selection.validator import Trial, Validator
+from ermcli.selection.workers import check_jobs
+
+DEFAULT_LOSSES = {
+    "binary": ("logistic", "hinge", "squared-hinge"),
+    "text": ("multinomial", "hinge", "squared-hinge"),
+    "numeric": ("squared", "huber", "absolute"),
+}
+DEFAULT_PENALTIES = ("l2", "l1")
+_OF_ANY_PENALTY = ("standardize", "penalty_factor")
+# Each of these goes only to the candidates that take it.
+_ROUTED = (*PARAMETERS, *_OF_ANY_PENALTY, "group", "time_limit")
+
+
+@dataclass(frozen=True)
+class Standing:
+    loss: str
+    reg: str
+    lam: float
+    nonzero: float  # weights, as a mean over the folds
+    risk: float
+    se: float
+    behind: float  # the risk less the winner's
+    paired_se: float  # of that difference, from the folds' own differences
+    folds: list[float]
+
+
+@dataclass(frozen=True)
+class Comparison:
+    target: str
+    folds: str
+    metric: str
+    measure: str
+    ranking: list[Standing]  # best first
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        rows = [{"lambda" if k == "lam" else k: v for k, v in asdict(s).items()} for s in self.ranking]
+        return asdict(self) | {"ranking": rows}
+
+
+def compare(
+    data: Any,
+    *,
+    loss: Names = (),
+    reg: Names = (),
+    model: Names = (),
+    lambdas: Lambdas = None,
+    folds: int | None = None,
+    ordered: bool = False,
+    rule: str | None = None,
+    metric: str | None = None,
+    jobs: int | None = None,
+    **keywords: Any,
+) -> Comparison:
+    """Rank every `loss` with every `reg`, or the pairs that `model` names. The rest is as for `cv`."""
+    losses, penalties, models = map(_names, (loss, reg, model))
+    if models and (losses or penalties):
+        raise UsageError(
+            "--model names whole pairs here, so it cannot go with --loss or --reg. Give one kind."
+        )
+    count, asked = check_fold_count(folds), None if metric is None else find_metric(metric)
+    check_jobs(jobs)
+    shared = Options.of(**{name: value for name, value in keywords.items() if name not in _ROUTED})
+    losses = losses or (["poisson"] if shared.columns.exposure else [])
+
+    def candidates(losses: Sequence[str]) -> list[Options]:
+        named = [Options.of(**with_penalty({"model": name})[0]) for name in models]
+        pairs = [(str(each.loss), str(each.reg)) for each in named]
+        return _candidates(
+            pairs or list(product(losses, penalties or DEFAULT_PENALTIES)), keywords, lambdas, rule
+        )
+
+    field = candidates(losses) if losses or models else []  # a misspelt name need not wait for the data
+    with open_table(data, shared.read, shared.columns) as table:
+        survey = survey_table(table, shared.columns)
+        field = field or candidates(DEFAULT_LOSSES[survey.target_kind])
+        measure, cut = _common_metric(field, asked), None
+        best: dict[tuple[str, str], Trial] = {}
+        notes: list[str] = []
+        for number, options in enumerate(field, 1):
+            whole = Trainer(survey, for_folds(options, count, lambdas))
+            cut = cut or make_folds(survey, whole, count, ordered)
+            validator = Validator(survey, whole, cut, measure, jobs)
+            pair = (whole.objective.loss.name, whole.objective.penalty.name)
+            name, masses = " + ".join(pair), validator.masses
+            try:
+                search, remarks = tune(validator, lambdas, f"Tuning {name} ({number} of {len(field)})")
+                best[pair] = search.trials[search.chosen(rule or "min")]
+            except NoOptimumError as error:
+                if number == len(field) and not best:
+                    raise
+                remarks = [f"Left out. {error}"]
+            notes += [*whole.notes, *(f"{name}: {remark}" for remark in remarks)]
+            title = measure.title_for(whole.objective.loss)
+            del whole, validator  # so that two candidates never share memory
+    assert cut is not None
+    ranking = _ranked(best, masses)
+    return Comparison(survey.target, cut.description, measure.name, title, ranking, [*dict.fromkeys(notes)])
+
+
+def _names(given: Names | None) -> list[str]:
+    texts = [given] if isinstance(given, str) else given or ()
+    return [name.strip() for text in texts for name in text.split(",") if name.strip()]
+
+
+def _candidates(
+    pairs: Sequence[tuple[str, str]], keywords: dict[str, Any], lambdas: Lambdas, rule: str | None
+) -> list[Options]:
+    kinds = list(dict.fromkeys((find_loss(loss), find_penalty(reg)) for loss, reg in pairs))
+    if len(kinds) < 2:
+        raise UsageError("There is only one model to compare. List more, as in --reg l1,l2, or use `erm cv`.")
+    if len({takes_classes(loss) for loss, _ in kinds}) > 1:
+        raise UsageError(
+            "Losses on classes and losses on numbers share no metric. Compare one kind at a time."
+        )
+    check_rule(rule, any(penalty is not NoPenalty for _, penalty in kinds))
+    idle = {name for name in _ROUTED if keywords.get(name) not in (None, False)}
+    field = []
+    for loss, penalty in kinds:
+        taken = {parameter.name for parameter in (*loss.parameters, *penalty.parameters)}
+        taken |= {"group"} if penalty is GroupLasso else set()
+        taken |= {"time_limit"} if loss is ZeroOne else set()
+        taken |= set() if penalty is NoPenalty else set(_OF_ANY_PENALTY)
+        idle -= taken
+        own = {name: value for name, value in keywords.items() if name in taken or name not in _ROUTED}
+        grid = None if penalty is NoPenalty and any(p is not NoPenalty for _, p in kinds) else lambdas
+        field.append(search_options(own | {"loss": loss.name, "reg": penalty.name}, grid)[0])
+    for name in sorted(idle)[:1]:
+        flag = "--" + name.replace("_", "-")
+        raise UsageError(
+            f"{flag} applies to none of the models compared. Add one to --loss or --reg, or drop it."
+        )
+    return field
+
+
+def _common_metric(field: Sequence[Options], asked: Metric | None) -> Metric:
+    losses = {find_loss(str(options.loss)) for options in field}
+    usual = ERROR if any(map(takes_classes, losses)) else MSE
+    if asked is OWN_LOSS and len(losses) > 1:
+        raise UsageError(f"Different losses cannot be ranked each by its own. Use --metric {usual.name}.")
+    return asked or (OWN_LOSS if len(losses) == 1 else usual)
+
+
+def _ranked(best: dict[tuple[str, str], Trial], masses: Array) -> list[Standing]:
+    trials = list(best.items())
+    scores = np.array([trial.scores for _, trial in trials])
+    risks, errors = mean_and_error(scores, masses)
+    order = np.argsort(risks, kind="stable")
+    behind, paired = mean_and_error(scores - scores[order[0]], masses)
+    figures = np.column_stack([risks, errors, behind, paired]).tolist()
+    standings = [
+        Standing(
+            loss, reg, trial.lam, float(trial.nonzero.mean()), risk, se, gap, gap_se, trial.scores.tolist()
+        )
+        for ((loss, reg), trial), (risk, se, gap, gap_se) in zip(trials, figures, strict=True)
+    ]
+    return [standings[at] for at in order.tolist()]

@@ -1,0 +1,193 @@
+"""`ermcli.curve`: training and held-out risk as the training set grows."""
+
+import math
+from dataclasses import asdict, dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.data.encode import encode
+from ermcli.data.source import open_table
+from ermcli.data.survey import Survey, survey_table
+from ermcli.errors import DataError, NoOptimumError, UsageError
+from ermcli.model.evaluation import error_rate
+from ermcli.model.fitting import train
+from ermcli.model.options import Options
+from ermcli.model.target import with_loss
+from ermcli.model.trainer import Trainer
+from ermcli.objective.penalties import L2
+from ermcli.objective.registry import find_loss
+from ermcli.selection.folds import Folds, check_fold_count, make_folds
+from ermcli.selection.scoring import OWN_LOSS, mean_and_error
+from ermcli.selection.sweep import for_many_fits, with_penalty
+from ermcli.selection.workers import Tick, check_jobs, run_all, thread_count
+
+DEFAULT_SIZES, MAX_SIZES = 10, 200
+FEWEST_ROWS = 10
+VC_FAILURE = 0.05
+
+
+@dataclass(frozen=True)
+class Point:
+    """Means over the folds. The error rates are a classifier's."""
+
+    rows: int
+    training: float
+    held_out: float
+    se: float
+    training_error: float | None = None
+    held_out_error: float | None = None
+    error_se: float | None = None
+    vc_bound: float | None = None
+
+
+@dataclass(frozen=True)
+class Curve:
+    target: str
+    loss: str
+    reg: str
+    folds: str
+    vc_dimension: int | None
+    points: list[Point]
+    notes: list[str]
+
+    def to_dict(self) -> dict[str, Any]:
+        return asdict(self, dict_factory=lambda pairs: {k: v for k, v in pairs if v is not None})
+
+
+def curve(
+    data: Any,
+    *,
+    sizes: int = DEFAULT_SIZES,
+    folds: int | None = None,
+    ordered: bool = False,
+    jobs: int | None = None,
+    **keywords: Any,
+) -> Curve:
+    """In each fold, fit nested subsets of `sizes` sizes. Other keywords are those of `ermcli.fit`."""
+    wants_penalty = any(keywords.get(name) for name in ("lam", "C", "standardize", "penalty_factor"))
+    keywords, notes = with_penalty(keywords) if wants_penalty else (keywords, [])
+    options, count = Options.of(**keywords), check_fold_count(folds)
+    check_jobs(jobs)
+    if not 2 <= sizes <= MAX_SIZES:
+        raise UsageError(f"--sizes must be from 2 to {MAX_SIZES}, not {sizes}.")
+    with open_table(data, options.read, options.columns) as table:
+        survey = survey_table(table, options.columns)
+        options, remarks = _with_finite_optima(options, survey)
+        notes += remarks
+        whole = Trainer(survey, for_many_fits(options, count * sizes))
+        if whole.asked_lambda() is None:
+            notes.append("--lambda is the mild default for each size, so it falls as the rows grow.")
+        # The curve follows one loss, so a default such as Huber's δ must not move with the size.
+        options = replace(whole.options, parameters={**options.parameters, **whole.objective.loss.settings})
+        cut = make_folds(survey, whole, count, ordered, lead=count)
+        counts = _row_counts(whole, cut, sizes, table.name)
+        work = partial(_measure_fold, survey, options, cut, counts)
+        found = run_all(work, range(count), thread_count(whole, jobs), "Fitting ever more rows", len(counts))
+        masses = cut.masses(whole.rows)
+    dimension, remarks = _vc_dimension(survey, whole, ordered)
+    points, failed = [], []
+    for rows, by_fold in zip(counts, zip(*found, strict=True), strict=True):
+        if any(each is None for each in by_fold):
+            failed.append(f"{rows:,}")
+        else:
+            points.append(_point(rows, np.array(by_fold).T, masses, dimension))
+    if failed:
+        remarks.append(f"Left out sizes at which some fold has no model: {', '.join(failed)} rows.")
+    loss, reg = whole.objective.loss.name, whole.objective.penalty.name
+    return Curve(survey.target, loss, reg, cut.description, dimension, points, whole.notes + notes + remarks)
+
+
+def vc_bound(training_error: float, rows: int, dimension: int) -> float:
+    """With probability 95%, no classifier of this VC dimension has a true error rate above it."""
+    if rows <= dimension:
+        return 1.0
+    capacity = dimension * (math.log(2 * rows / dimension) + 1) + math.log(4 / VC_FAILURE)
+    return min(1.0, training_error + math.sqrt(capacity / rows))
+
+
+def _with_finite_optima(options: Options, survey: Survey) -> tuple[Options, list[str]]:
+    loss = find_loss(str(with_loss(options, survey)[0].loss))
+    if options.reg is not None or loss.kind == "regression":
+        return options, []
+    note = f"The penalty is {L2.name} by default, since a few rows seldom have a finite optimum without one."
+    return replace(options, reg=L2.name), [note]
+
+
+def _row_counts(whole: Trainer, folds: Folds, sizes: int, name: str) -> list[int]:
+    most = int(folds.class_counts()[0].sum(axis=1).min())
+    fewest = max(FEWEST_ROWS, 2 * len(whole.encoding.classes or []))
+    if most <= fewest:
+        raise DataError(f"A curve needs over {fewest} rows to train on, and a fold of {name} has {most}.")
+    if not whole.options.penalised:
+        # Near one row for each weight, the held-out risk is so large that it would hide the rest.
+        fewest = max(fewest, min(2 * (len(whole.encoding.names) + 1), most // 2))
+    return np.unique(np.geomspace(fewest, most, sizes).round().astype(int)).tolist()
+
+
+def _measure_fold(
+    survey: Survey, options: Options, folds: Folds, counts: list[int], fold: int, tick: Tick
+) -> list[list[float] | None]:
+    """For each size: the training and held-out risks, and then a classifier's two error rates."""
+    table, queue = survey.table, _queue(folds, fold, options.settings.seed)
+    held_out = table.subset(folds.held_out(fold).__getitem__)
+
+    def measure(rows: int) -> list[float]:
+        chosen = np.zeros(table.size, dtype=bool)
+        chosen[queue[:rows]] = True
+        model, trainer = train(survey.on(table.subset(chosen.__getitem__)), options)
+        both = (trainer.rows, encode(held_out, model.encoding))
+        risks = [float(OWN_LOSS.measure([model], blocks)[0]) for blocks in both]
+        return risks + [error_rate(model, blocks).mean for blocks in both if model.classes]
+
+    found: list[list[float] | None] = []
+    for rows in counts:
+        try:
+            found.append(measure(rows))
+        except (NoOptimumError, UsageError):  # a few rows may lack a level that an option names
+            if rows == counts[-1]:
+                raise
+            found.append(None)
+        tick()
+    return found
+
+
+def _queue(folds: Folds, fold: int, seed: int) -> Array:
+    """The training rows in the order they are taken: one of each class first, then the latest or any."""
+    ids = np.flatnonzero(folds.training(fold))
+    ids = ids[::-1] if folds.ordered else np.random.default_rng([seed, fold]).permutation(ids)
+    strata, turn = folds.strata[ids], np.arange(len(ids), dtype=float)
+    for stratum in range(strata.max() + 1):
+        members = np.flatnonzero(strata == stratum)
+        if not folds.ordered:  # every start of the queue then has the classes in proportion
+            turn[members] = (np.arange(len(members)) + 0.5) / len(members)
+        turn[members[0]] = -1.0
+    return ids[np.argsort(turn, kind="stable")]
+
+
+def _vc_dimension(survey: Survey, whole: Trainer, ordered: bool) -> tuple[int | None, list[str]]:
+    encoding = whole.encoding
+    if not encoding.classes:
+        return None, []
+    for is_broken, assumption in (
+        (len(encoding.classes) > 2, "two classes"),
+        (encoding.sample_weight, "rows of equal weight"),
+        (ordered or survey.options.fold_by is not None, "independent rows"),
+    ):
+        if is_broken:
+            return None, [f"There is no VC bound, since it assumes {assumption}."]
+    # A fill that is learnt from the rows is one more free number.
+    return len(encoding.names) + whole.objective.intercept + int(np.count_nonzero(survey.tally.gaps)), []
+
+
+def _point(rows: int, by_fold: Array, masses: Array, dimension: int | None) -> Point:
+    means, errors = (each.tolist() for each in mean_and_error(by_fold, masses))
+    point = Point(rows, means[0], means[1], errors[1])
+    if len(means) == 2:
+        return point
+    bound = None if dimension is None else vc_bound(means[2], rows, dimension)
+    return replace(
+        point, training_error=means[2], held_out_error=means[3], error_se=errors[3], vc_bound=bound
+    )
