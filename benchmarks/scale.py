@@ -1,7 +1,7 @@
 """What a fit costs on disk and on a Dask cluster, beside the same fit in memory.
 
-    python benchmarks/scale.py disk      # a matrix five times --memory 600MB; needs 10 GB of free disk
-    python benchmarks/scale.py cluster   # one worker against two, on loopback
+    python -m benchmarks.scale disk      # a matrix five times --memory 600MB; needs 10 GB of free disk
+    python -m benchmarks.scale cluster   # one worker against two, on loopback
 
 Every fit runs in a process of its own, so that its peak memory is its own.
 """
@@ -9,7 +9,6 @@ Every fit runs in a process of its own, so that its peak memory is its own.
 import argparse
 import json
 import pickle
-import resource
 import subprocess
 import sys
 import tempfile
@@ -20,6 +19,8 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+
+from benchmarks.measure import peak_bytes
 
 COLUMNS = 50
 CAP = "600MB"
@@ -88,15 +89,8 @@ def fit_here(path: str, options: dict[str, str]) -> dict[str, Any]:
     }
 
 
-def peak_bytes() -> int:
-    status = Path("/proc/self/status")
-    if status.exists():  # on Linux, getrusage starts from the parent's peak
-        return 1024 * int(status.read_text().partition("VmHWM:")[2].split()[0])
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-
-
 def report(place: str, path: Path, rows: int, **options: str) -> None:
-    command = [sys.executable, __file__, "fit", str(path), json.dumps(options)]
+    command = [sys.executable, "-m", "benchmarks.scale", "fit", str(path), json.dumps(options)]
     run = json.loads(subprocess.run(command, check=True, stdout=subprocess.PIPE).stdout)
     cells = [
         options["loss"],
