@@ -24,6 +24,7 @@ from ermcli.selection.scoring import ERROR, MSE, OWN_LOSS, Metric, find_metric, 
 from ermcli.selection.sweep import search_options, with_penalty
 from ermcli.selection.validator import Trial, Validator
 from ermcli.selection.workers import check_jobs
+from ermcli.solve.solver import one_blas_thread
 
 DEFAULT_LOSSES = {
     "binary": ("logistic", "hinge", "squared-hinge"),
@@ -63,6 +64,7 @@ class Comparison:
         return asdict(self) | {"ranking": rows}
 
 
+@one_blas_thread()
 def compare(
     data: Any,
     *,

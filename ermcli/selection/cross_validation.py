@@ -19,6 +19,7 @@ from ermcli.selection.scoring import OWN_LOSS, find_metric, mean_and_error
 from ermcli.selection.sweep import for_many_fits, search_options
 from ermcli.selection.validator import Trial, Validator
 from ermcli.selection.workers import check_jobs
+from ermcli.solve.solver import one_blas_thread
 
 RULES = ("min", "1se")
 MOST_EXTENSIONS = 8
@@ -31,6 +32,9 @@ LEVEL = 1e-7
 class Search:
     trials: list[Trial]  # largest λ first
     masses: Array  # of the folds' held-out rows
+
+    def joined(self, more: list[Trial]) -> "Search":
+        return replace(self, trials=sorted(self.trials + more, key=lambda trial: -trial.lam))
 
     @property
     def curve(self) -> tuple[Array, Array]:
@@ -60,6 +64,7 @@ class Search:
         return bool(risks[-1] > risks.min() + errors[risks.argmin()])
 
 
+@one_blas_thread()
 def cv(
     data: Any,
     *,
@@ -110,18 +115,22 @@ def for_folds(options: Options, folds: int, lambdas: Lambdas) -> Options:
 def tune(validator: Validator, lambdas: Lambdas, activity: str) -> tuple[Search, list[str]]:
     """Scores along the grid, which grows while the best λ is at its edge; and notes on that."""
     grid = make_grid(validator.guide, lambdas)
-    search = Search(validator.try_out(grid.values[: grid.essential], activity), validator.masses)
-    while (rest := grid.values[len(search.trials) :]) and not search.is_overfitting:
-        more = validator.try_out(rest[:STRETCH], f"{activity}, down to λ = {rest[:STRETCH][-1]:.3g}")
-        search = replace(search, trials=search.trials + more)
+    search = Search(validator.try_out(grid.first_round, activity), validator.masses)
+    while (rest := [lam for lam in grid.values if lam < search.trials[-1].lam]) and not search.is_overfitting:
+        search = search.joined(validator.try_out(rest[:STRETCH], f"{activity}, from λ = {rest[0]:.3g}"))
+    for rule in RULES:
+        at = search.chosen(rule)
+        near = search.trials[max(at - 1, 0) : at + 2]
+        tried = [trial.lam for trial in near]
+        if skipped := [lam for lam in grid.values if tried[-1] < lam < tried[0] and lam not in tried]:
+            search = search.joined(validator.try_out(skipped, f"{activity}, near the best"))
     # Against the clock, one more stretch is all that the time limit allows.
     extensions = 0 if grid.is_given else MOST_EXTENSIONS if validator.whole.objective.loss.convex else 1
     for _ in range(extensions):
         if (edge := search.open_edge) is None:
             break
         values = grid.beyond(search.trials[edge].lam, upward=edge == 0)
-        more = validator.try_out(values, f"{activity}, beyond the grid")
-        search = replace(search, trials=more + search.trials if edge == 0 else search.trials + more)
+        search = search.joined(validator.try_out(values, f"{activity}, beyond the grid"))
     if (edge := search.open_edge) is None:
         return search, []
     end, further = ("largest", "larger") if edge == 0 else ("smallest", "smaller")

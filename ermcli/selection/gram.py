@@ -15,7 +15,7 @@ from ermcli.objective.regression import Squared
 from ermcli.selection.folds import Folds
 
 WIDEST = 1_000
-PIECE_CELLS = 1_000_000
+PIECE_CELLS = 400_000
 # Rounding in a Gram matrix reaches the risk magnified by its condition number.
 MOST_MAGNIFIED = 1e5
 LEAST_TOL = 1e-9
@@ -31,16 +31,18 @@ class Gram:
     scatter: Array  # the weighted sum of outer products about the mean
 
     @staticmethod
-    def of(block: Block) -> "Gram":
-        values = _columns(block)
+    def of(values: Array, weight: Array | None) -> "Gram":
+        """Overwrites `values`."""
         # Starting from one of the rows turns a constant column into exact zeros.
         first = values[0].copy()
         values -= first
-        mean = block.weighted(np.ones(len(block))) @ values / block.mass
+        shares = np.ones(len(values)) if weight is None else weight
+        mass = float(shares.sum())
+        mean = shares @ values / mass
         values -= mean
-        if block.weight is not None:
-            values *= np.sqrt(block.weight)[:, None]
-        return Gram(block.mass, first + mean, values.T @ values)
+        if weight is not None:
+            values *= np.sqrt(weight)[:, None]
+        return Gram(mass, first + mean, values.T @ values)
 
     def __add__(self, other: "Gram") -> "Gram":
         if not (self.mass and other.mass):
@@ -165,10 +167,12 @@ def _columns(block: Block) -> Array:
 def _grams(block: Block, slices: Array | None, count: int) -> tuple[Gram, ...]:
     grams = [NO_ROWS] * count
     for piece in block.pieces(PIECE_CELLS // (block.features.width + 1)):
-        if slices is None:
-            grams[0] += Gram.of(piece)
-            continue
-        labels = slices[piece.ids]
-        for label in np.flatnonzero(np.bincount(labels)).tolist():
-            grams[label] += Gram.of(piece.rows(np.flatnonzero(labels == label)))
+        labels = np.zeros(len(piece), dtype=np.int16) if slices is None else slices[piece.ids]
+        # One gather puts each slice's rows together.
+        order, sizes = np.argsort(labels, kind="stable"), np.bincount(labels)
+        values, ends = _columns(piece), np.cumsum(sizes)
+        values = values.T.take(order, axis=1).T if values.flags.f_contiguous else values[order]
+        for label in np.flatnonzero(sizes).tolist():
+            own = slice(ends[label] - sizes[label], ends[label])
+            grams[label] += Gram.of(values[own], None if piece.weight is None else piece.weight[order[own]])
     return tuple(grams)

@@ -17,6 +17,7 @@ Lambdas = int | float | Sequence[float] | None  # a count, or the values
 MAX_LAMBDAS = 10_000
 SQUARED_COUNT, LEAST_COUNT, MOST_COUNT, NONCONVEX_COUNT = 100, 30, 50, 8
 PER_DECADE = 3
+LOFTY = 100
 # How far the grid goes below the λ at which the columns in the smallest units start to count.
 WIDE_DEPTH, CLASS_DEPTH, NUMBER_DEPTH = 1e-2, 1e-3, 1e-4
 
@@ -26,6 +27,11 @@ class Grid:
     values: list[float]  # largest first
     is_given: bool = False  # by the user, as a list
     essential: int | None = None  # past this many, a search may stop once it is clearly overfitting
+    lofty: int = 0  # this many move only the columns in the largest units, so a search may skim them
+
+    @property
+    def first_round(self) -> list[float]:
+        return self.values[: self.lofty : PER_DECADE] + self.values[self.lofty : self.essential]
 
     def beyond(self, edge: float, upward: bool) -> list[float]:
         """About one more decade at the same spacing, largest first."""
@@ -65,7 +71,10 @@ def make_grid(trainer: Trainer, lambdas: Lambdas) -> Grid:
     # With more columns than rows, the smallest values cost the most and are seldom chosen.
     may_stop = is_wide and lambdas is None and trainer.objective.penalty.sparse
     essential = int(np.count_nonzero(values >= bottom / math.sqrt(depth))) if may_stop else None
-    return Grid(values.tolist(), essential=essential)
+    lofty = (
+        int(np.count_nonzero(values > LOFTY * awake)) if lambdas is None and count > NONCONVEX_COUNT else 0
+    )
+    return Grid(values.tolist(), essential=essential, lofty=lofty)
 
 
 def most_values(lambdas: Lambdas) -> int:

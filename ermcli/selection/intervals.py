@@ -19,6 +19,7 @@ from ermcli.progress import report
 from ermcli.selection import sandwich
 from ermcli.selection.bootstrap import as_start, resampled_weights
 from ermcli.selection.workers import check_jobs
+from ermcli.solve.solver import one_blas_thread
 
 DEFAULT_RESAMPLES, FEWEST_RESAMPLES, MAX_RESAMPLES = 200, 40, 100_000
 MAX_RESAMPLED_WEIGHTS = 100_000_000
@@ -47,6 +48,7 @@ def _with_intervals(
     return replace(model, intervals=found, notes=model.notes + notes)
 
 
+@one_blas_thread()
 def _by_sandwich(model: Model, trainer: Trainer) -> tuple[Intervals, list[str]] | None:
     from scipy.special import stdtrit
 

@@ -11,10 +11,12 @@ from ermcli.selection.gram import condensed
 from ermcli.selection.grid import Lambdas, make_grid, most_values
 from ermcli.selection.sweep import for_many_fits, search_options, sweep
 from ermcli.selection.workers import Tick, run_all
+from ermcli.solve.solver import one_blas_thread
 
 MAX_PATH_WEIGHTS = 20_000_000
 
 
+@one_blas_thread()
 def path(data: Any, *, lambdas: Lambdas = None, **keywords: Any) -> list[Model]:
     """A certified model for each λ, largest first. `lambdas` is a count or a list.
 

@@ -128,6 +128,14 @@ def test_grid_grows_past_its_edge_and_the_rules_differ(cancer, monkeypatch):
     )
 
 
+def test_skimming_the_grid_finds_what_trying_all_of_it_does(diabetes):
+    diabetes["age"] *= 1e-6  # so that the best λ lies in the skimmed part
+    grid = [model.objective.lam for model in ermcli.path(diabetes, model="ridge")]
+    skimmed, full = (ermcli.cv(diabetes, model="ridge", lambdas=lambdas) for lambdas in (None, grid))
+    assert len(skimmed.extras["cv"]) < len(full.extras["cv"])
+    assert skimmed.extras["selection"] == pytest.approx(full.extras["selection"])
+
+
 def test_noise_never_looks_clearly_better_than_chance():
     for seed in range(6):
         random = np.random.default_rng(seed)

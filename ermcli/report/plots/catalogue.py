@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 Kind = TypeVar("Kind", bound=Component)
 # Values that show a shape which the default would not.
-_SHOWN = {"delta": [1.0], "tau": [0.8], "epsilon": [0.5], "p": [0.5, 1.5, np.inf]}
+_SHOWN = {"delta": [1.0], "tau": [0.8], "epsilon": [1.0], "p": [0.5, 1.5, np.inf]}
 
 
 def draw_catalogue(figure: "Figure") -> None:
