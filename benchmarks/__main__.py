@@ -22,7 +22,8 @@ def main(wanted: str = "") -> None:
                 excess = "" if result.excess is None else f"{result.excess:.0e}"
                 ratio = result.seconds / own.seconds
                 mark = "" if ratio >= target else " missed"
-                figures = f"{result.seconds:.3g} | {result.peak / 1e6:.0f} | {excess} | {ratio:.3g}× | {target:.3g}×{mark}"
+                figures = f"{result.seconds:.3g} | {result.peak / 1e6:.0f} | {excess} | {ratio:.3g}× | "
+                figures += f"{target:.3g}×{mark}"
             print(f"| {first} | {peer} | {figures} |", flush=True)
             first = "| |"
 

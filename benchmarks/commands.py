@@ -42,7 +42,7 @@ def _erm(words: str) -> list[str]:
     return [ERM, *words.split()]
 
 
-COMPLETE = ["env", "_ERM_COMPLETE=bash_complete", "COMP_WORDS=erm fit --lo", "COMP_CWORD=2", ERM]
+COMPLETE = ["env", "_ERM_COMPLETE=complete_bash", "COMP_WORDS=erm fit --lo", "COMP_CWORD=2", ERM]
 IMPORTS = "importing cvxpy and pandas", _python("import cvxpy, pandas")
 CASES = [
     (

@@ -13,7 +13,7 @@ class Result(NamedTuple):
 
 
 def best_of(run: Callable[[], tuple]) -> tuple:
-    """The quickest of up to five runs, each of which gives its seconds first. Slow work is run fewer times."""
+    """The quickest of up to five runs, fewer if they are slow. Each gives its seconds first."""
     runs = [run()]
     while len(runs) < 5 and sum(seconds for seconds, *_ in runs) < 6:
         runs.append(run())

@@ -10,12 +10,13 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import Any, NoReturn
+from typing import Annotated, Any, NoReturn
 
-import click
+import typer
+from typer.core import TyperGroup
 
-from ermcli.cli.command import DEBUG, write_as_typed
-from ermcli.cli.terminal import complain
+from ermcli.cli.command import DEBUG, HELP_SETTINGS, Command, note_debug, write_help
+from ermcli.cli.terminal import complain, show
 from ermcli.errors import DataError, ErmError, UsageError, suggestion
 
 # Each is a function of that name in the module of that name in `ermcli.cli.commands`.
@@ -25,45 +26,65 @@ INTERRUPTED = 128 + signal.SIGINT
 CLOSED_PIPE = 141
 
 
-class Program(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
+def find_command(name: str) -> Command:
+    return getattr(import_module(f"ermcli.cli.commands.{name}"), name)
+
+
+class Program(TyperGroup):
+    """Builds only the command in hand."""
+
+    def list_commands(self, ctx: Any) -> list[str]:
         return list(COMMANDS)
 
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+    def get_command(self, ctx: Any, cmd_name: str) -> Any:
         if cmd_name in COMMANDS:
-            return getattr(import_module(f"ermcli.cli.commands.{cmd_name}"), cmd_name)
+            return find_command(cmd_name).in_typer()
         if ctx.resilient_parsing:
             return None
         raise UsageError(f"There is no command {cmd_name!r}. {suggestion(cmd_name, COMMANDS)}")
 
-    def format_help_text(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        write_as_typed(formatter, self.help)
+    def format_help(self, ctx: Any, formatter: Any) -> None:
+        sections = {
+            "Commands": [(name, find_command(name).help.partition("\n")[0]) for name in COMMANDS],
+            "Options": [("--version", "Show the version."), DEBUG.record, ("-h, --help", "Show this help.")],
+        }
+        write_help(formatter, "erm [OPTIONS] COMMAND [ARGS]...", self.help or "", sections)
 
 
-@click.group(
-    cls=Program,
-    params=[DEBUG],
-    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
-)
-@click.version_option(package_name="ermcli", prog_name="erm", message="%(prog)s %(version)s")
-def erm() -> None:
+app = typer.Typer(cls=Program, add_completion=False, rich_markup_mode=None, context_settings=HELP_SETTINGS)
+
+
+@app.callback(invoke_without_command=True)
+def erm(
+    context: typer.Context,
+    version: Annotated[bool | None, typer.Option("--version")] = None,
+    debug: Annotated[bool | None, typer.Option("--debug")] = None,
+) -> None:
     """Fit linear models: any loss, any penalty, proven optimal.
 
     Examples:
       erm fit churn.csv --loss hinge --reg l2 -o model.json
       erm predict model.json new.csv --keep id
       erm evaluate model.json test.csv
-      erm cv houses.csv --model lasso --standardize
       erm fit --help
     """
+    note_debug(context, debug)
+    if version:
+        from importlib import metadata
+
+        show(f"erm {metadata.version('ermcli')}")
+        raise typer.Exit
+    if context.invoked_subcommand is None:
+        show(context.get_help())
 
 
 def run(arguments: Sequence[str]) -> int:
     """Run one command line in this process and give its exit code."""
     state: dict[str, Any] = {}
     try:
-        with suppress(click.exceptions.Exit), erm.make_context("erm", [*arguments] or ["-h"], obj=state) as c:
-            erm.invoke(c)
+        program = typer.main.get_command(app)
+        with suppress(typer.Exit), program.make_context("erm", [*arguments], obj=state) as context:
+            program.invoke(context)
         sys.stdout.flush()
     except BrokenPipeError:
         return CLOSED_PIPE
@@ -82,9 +103,10 @@ def _explained(error: Exception) -> ErmError:
     match error:
         case ErmError():
             return error
-        case click.UsageError():
-            hint = f" See `{error.ctx.command_path} --help`." if error.ctx else ""
-            return UsageError(error.format_message() + hint)
+        case typer.TyperException():
+            context = getattr(error, "ctx", None)
+            hint = f" See `{context.command_path} --help`." if context else ""
+            return UsageError(error.format_message().rstrip(".") + "." + hint)
         case MemoryError():
             return DataError("The machine ran out of memory. Give a lower --memory, or use fewer columns.")
         case OSError(strerror=str()):
@@ -111,10 +133,17 @@ def main() -> NoReturn:
     warnings.simplefilter("ignore", RuntimeWarning)
     _prepare_streams()
     try:
-        code = erm.main(prog_name="erm") if "_ERM_COMPLETE" in os.environ else run(sys.argv[1:])
+        code = _complete() if "_ERM_COMPLETE" in os.environ else run(sys.argv[1:])
     except SystemExit as ending:
         code = ending.code if isinstance(ending.code, int) else 1
     _leave(code)
+
+
+def _complete() -> int:
+    from typer.completion import completion_init
+
+    completion_init()
+    return typer.main.get_command(app).main(prog_name="erm")
 
 
 def _prepare_streams() -> None:

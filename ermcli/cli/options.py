@@ -3,45 +3,40 @@
 from collections.abc import Callable, Iterable
 from typing import Any
 
-import click
-
-from ermcli.cli.command import OptionGroup, flag, option
+from ermcli.cli.command import Option, OptionGroup, flag, option
 from ermcli.errors import UsageError
 
-PATH = click.Path(allow_dash=True, readable=False)
 
-
-def completing(names: Iterable[str]) -> Callable[..., list[str]]:
-    """Offers these names, but leaves the check to the library, which suggests the nearest."""
-    return lambda _context, _parameter, start: [name for name in names if name.startswith(start)]
-
-
-def _pairs(convert: Callable[[str], Any], split: Callable[[str, str], tuple[str, str, str]]) -> Callable:
-    def parse(context: click.Context, parameter: click.Parameter, texts: Iterable[str]) -> Any:
+def _pairs(flag: str, metavar: str, read: Callable[[str], Any], split: Callable, help: str) -> Option:
+    def convert(texts: Iterable[str]) -> dict[str, Any]:
         pairs = {}
-        for text in texts or ():
+        for text in texts:
             name, sign, value = split(text, "=")
             try:
-                pairs[name] = convert(value)
+                pairs[name] = read(value)
             except ValueError:
                 sign = ""
-            if not ((name and sign) or context.resilient_parsing):
-                raise UsageError(f"{parameter.opts[0]} takes {parameter.metavar}, not {text!r}.")
-        return pairs or None
+            if not (name and sign):
+                raise UsageError(f"{flag} takes {metavar}, not {text!r}.")
+        return pairs
 
-    return parse
+    return option(flag, metavar=metavar, multiple=True, convert=convert, help=help)
 
 
-def _names(name: str, help: str) -> click.Option:
+def _names(name: str, help: str) -> Option:
     return option(name, metavar="COLS", multiple=True, help=help)
 
 
-def _reading() -> list[click.Parameter]:
+def _reading() -> list[Option]:
     return [
         option("--sep", metavar="CHAR", help="The separator, such as ';' or tab. Recognised if not given."),
         option("--decimal", metavar="CHAR", help="The decimal mark: '.' or ','."),
         option("--encoding", metavar="NAME", help="The text encoding, such as cp1252. Default: UTF-8."),
-        option("--header/--no-header", help="Whether the first row holds names. Recognised if not given."),
+        option(
+            "--header/--no-header",
+            type=bool,
+            help="Whether the first row holds names. Recognised if not given.",
+        ),
         option("--skip-rows", type=int, metavar="N", help="Skip this many lines above the header."),
         option("--na", metavar="MARKS", multiple=True, help="Further cells that mean missing, such as -999."),
         option("--sheet", metavar="NAME", help="The sheet of a workbook, by name or number."),
@@ -50,7 +45,7 @@ def _reading() -> list[click.Parameter]:
     ]
 
 
-def _columns() -> list[click.Parameter]:
+def _columns() -> list[Option]:
     from ermcli.data.options import MISSING_CHOICES
 
     return [
@@ -63,18 +58,18 @@ def _columns() -> list[click.Parameter]:
         _names("--features", "Use only these columns: names or globs, with commas between."),
         _names("--ignore", "Leave these columns out."),
         _names("--categorical", "Give each distinct value of these columns its own weight."),
-        option(
+        _pairs(
             "--baseline",
-            metavar="COL=LEVEL",
-            multiple=True,
-            callback=_pairs(str, str.partition),
+            "COL=LEVEL",
+            str,
+            str.partition,
             help="The level that the others are measured against. Default: the most frequent.",
         ),
         option("--positive", metavar="LABEL", help="The positive class. Default: the later in sort order."),
         option(
             "--missing",
             metavar="HOW",
-            shell_complete=completing(MISSING_CHOICES),
+            offers=MISSING_CHOICES,
             help="What to do with gaps: mean (the default), drop or error.",
         ),
         flag("--exact-levels", help="Keep spellings such as 'Lyon' and 'lyon' apart."),
@@ -84,13 +79,13 @@ def _columns() -> list[click.Parameter]:
     ]
 
 
-def _choice(default_penalty: str) -> list[click.Parameter]:
+def _choice(default_penalty: str) -> list[Option]:
     from ermcli.model.options import MODELS
     from ermcli.objective.registry import LOSSES, PENALTIES
 
-    def named(name: str, choices: Iterable[str], more: str) -> click.Option:
+    def named(name: str, choices: Iterable[str], more: str) -> Option:
         text = f"One of {', '.join(choices)}. {more}"
-        return option(name, metavar="NAME", shell_complete=completing(choices), help=text)
+        return option(name, metavar="NAME", offers=choices, help=text)
 
     return [
         named(
@@ -105,7 +100,7 @@ def choice(default_penalty: str) -> OptionGroup:
     return OptionGroup("Loss and penalty", lambda: _choice(default_penalty), "keywords")
 
 
-def _strength() -> list[click.Parameter]:
+def _strength() -> list[Option]:
     return [
         option("--lambda", "lam", type=float, metavar="X", help="The penalty's strength λ. Default: mild."),
         option(
@@ -118,7 +113,7 @@ def _strength() -> list[click.Parameter]:
     ]
 
 
-def _details() -> list[click.Parameter]:
+def _details() -> list[Option]:
     from ermcli.model.options import PARAMETERS
     from ermcli.report.catalogue import default_text
 
@@ -134,14 +129,14 @@ def _details() -> list[click.Parameter]:
         option(
             "--class-weight",
             metavar="balanced",
-            shell_complete=completing(["balanced"]),
+            offers=["balanced"],
             help="Give every class the same total weight.",
         ),
-        option(
+        _pairs(
             "--penalty-factor",
-            metavar="COL=F",
-            multiple=True,
-            callback=_pairs(float, str.rpartition),
+            "COL=F",
+            float,
+            str.rpartition,
             help="Multiply a column's share of the penalty; 0 exempts it. Repeatable.",
         ),
         _names("--group", "For group-lasso: keep or drop these columns together. Repeatable."),
@@ -156,7 +151,7 @@ def _details() -> list[click.Parameter]:
     ]
 
 
-def _solving() -> list[click.Parameter]:
+def _solving() -> list[Option]:
     return [
         option("--tol", type=float, metavar="X", help="The largest relative duality gap. Default 1e-9."),
         option("--solver", metavar="NAME", help="Any solver that cvxpy has installed."),
@@ -166,15 +161,15 @@ def _solving() -> list[click.Parameter]:
     ]
 
 
-def _splitting() -> list[click.Parameter]:
+def _splitting() -> list[Option]:
     return [
         option("--fold-by", metavar="COL", help="Keep rows that share this column's value on the same side."),
         flag("--ordered", help="Always test on later rows."),
     ]
 
 
-DATA = OptionGroup("", lambda: [click.Argument(["data"], nargs=-1, required=True, type=PATH)])
-MODEL = OptionGroup("", lambda: [click.Argument(["model"], type=PATH)])
+DATA = OptionGroup("", lambda: [Option("data", [], metavar="DATA...", multiple=True)])
+MODEL = OptionGroup("", lambda: [Option("model", [], metavar="MODEL")])
 STRICT = OptionGroup(
     "New rows", lambda: [flag("--strict", help="Refuse a gap or a level never seen in training.")], "keywords"
 )

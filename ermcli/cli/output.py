@@ -5,14 +5,11 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, TextIO
-
-import click
+from typing import TYPE_CHECKING, Literal, TextIO
 
 from ermcli.atomic import replacing
 from ermcli.cli import terminal
-from ermcli.cli.command import OptionGroup, option
-from ermcli.cli.options import PATH
+from ermcli.cli.command import Option, OptionGroup, option
 from ermcli.errors import UsageError
 from ermcli.report.plots.canvas import file_kind, render
 
@@ -24,16 +21,16 @@ Content = Callable[[], str | bytes]
 
 def saving(*names: str, help: str) -> OptionGroup:
     """An option that names a file to write."""
-    return OptionGroup("Output", lambda: [option(*names, type=PATH, metavar="FILE", help=help)], "output")
+    return OptionGroup("Output", lambda: [option(*names, metavar="FILE", help=help)], "output")
 
 
 def plot(subject: str) -> OptionGroup:
     return saving("--plot", help=f"Draw {subject}, as PNG, SVG or PDF.")
 
 
-def _format() -> list[click.Parameter]:
+def _format() -> list[Option]:
     help = "table (the default) rounds for reading; csv and json keep every digit."
-    return [option("--format", type=click.Choice(["table", "csv", "json"]), metavar="NAME", help=help)]
+    return [option("--format", type=Literal["table", "csv", "json"], metavar="NAME", help=help)]
 
 
 FORMAT = OptionGroup("Output", _format, "output")

@@ -2,10 +2,7 @@
 
 import textwrap
 
-import click
-
-from ermcli.cli.command import Command
-from ermcli.cli.main import COMMANDS, erm
+from ermcli.cli.main import COMMANDS, find_command
 
 OPENING = """\
 # Commands
@@ -23,23 +20,16 @@ def _table(records: list[tuple[str, str]]) -> str:
 
 
 def reference() -> str:
-    program = click.Context(erm, info_name="erm")
-    commands = [
-        command for name in COMMANDS if isinstance(command := erm.get_command(program, name), Command)
-    ]
-    sections = [
-        (title, records) for command in commands for title, records in command.sections(program).items()
-    ]
+    commands = [find_command(name) for name in COMMANDS]
+    sections = [section for command in commands for section in command.sections().items()]
     shared = {title: records for title, records in sections if sections.count((title, records)) > 1}
     pieces = [OPENING]
     for command in commands:
-        context = click.Context(command, parent=program, info_name=command.name)
-        about, _, examples = (command.help or "").partition("Examples:\n")
-        usage = " ".join([context.command_path, *command.collect_usage_pieces(context)])
-        pieces += [f"## erm {command.name}\n", f"    {usage}\n", about.strip() + "\n"]
+        about, _, examples = command.help.partition("Examples:\n")
+        pieces += [f"## erm {command.name}\n", f"    {command.usage}\n", about.strip() + "\n"]
         pieces.append(f"```sh\n{textwrap.dedent(examples)}\n```\n")
         own, links = [], []
-        for title, records in command.sections(context).items():
+        for title, records in command.sections().items():
             if shared.get(title) == records:
                 links.append(f"[{title}](#{title.lower().replace(' ', '-')})")
             else:

@@ -1,31 +1,26 @@
 """The options that path, cv, compare and curve share."""
 
-import click
-
-from ermcli.cli.command import OptionGroup, option
-from ermcli.cli.options import completing
+from ermcli.cli.command import Option, OptionGroup, option
 from ermcli.errors import UsageError
 
 
-def _count_or_list(context: click.Context, _: click.Parameter, text: str | None) -> int | list[float] | None:
-    if text is None or context.resilient_parsing:
-        return None
+def _count_or_list(text: str) -> int | list[float]:
     try:
         return int(text) if text.strip().isdecimal() else [float(x) for x in text.split(",") if x.strip()]
     except ValueError:
         raise UsageError(f"--lambdas takes a count, or values such as 1,0.1,0.01; not {text!r}.") from None
 
 
-def _grid() -> list[click.Parameter]:
+def _grid() -> list[Option]:
     help = (
         "How many values of λ to try, or the values, such as 1,0.1,0.01. Default: worked out from the data."
     )
-    return [option("--lambdas", metavar="N|LIST", callback=_count_or_list, help=help)]
+    return [option("--lambdas", metavar="N|LIST", convert=_count_or_list, help=help)]
 
 
-def _rule() -> list[click.Parameter]:
+def _rule() -> list[Option]:
     help = "min (the default) takes the best λ; 1se takes the largest within one standard error of it."
-    return [option("--rule", metavar="NAME", shell_complete=completing(["min", "1se"]), help=help)]
+    return [option("--rule", metavar="NAME", offers=["min", "1se"], help=help)]
 
 
 def metric(default: str) -> OptionGroup:
@@ -33,7 +28,7 @@ def metric(default: str) -> OptionGroup:
     help = f"What held-out rows are scored by: {', '.join(names)}. Default: {default}."
     return OptionGroup(
         "Splitting",
-        lambda: [option("--metric", metavar="NAME", shell_complete=completing(names), help=help)],
+        lambda: [option("--metric", metavar="NAME", offers=names, help=help)],
         "keywords",
     )
 

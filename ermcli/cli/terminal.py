@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
-import click
+import typer
 
 from ermcli.progress import listening
 from ermcli.report.text import printable
@@ -77,7 +77,7 @@ def _end_progress() -> None:
 def _echo(text: str, **settings: Any) -> None:
     _end_progress()
     plain = os.environ.get("NO_COLOR") or os.environ.get("TERM") == "dumb"
-    click.echo(text, color=False if plain else None, **settings)
+    typer.echo(text, color=False if plain else None, **settings)
 
 
 def show(text: str) -> None:
@@ -96,10 +96,10 @@ def write(text: str) -> None:
 
 def tell(notes: Iterable[str]) -> None:
     for note in notes:
-        _echo(f"{click.style('note:', fg='yellow')} {printable(note)}", err=True)
+        _echo(f"{typer.style('note:', fg='yellow')} {printable(note)}", err=True)
 
 
 def complain(message: str) -> None:
     # Later lines are indented, so that text from a file cannot pass for a message of its own.
     lines = "\n       ".join(map(printable, message.split("\n")))
-    _echo(f"{click.style('error:', fg='red', bold=True)} {lines}", err=True)
+    _echo(f"{typer.style('error:', fg='red', bold=True)} {lines}", err=True)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from click import style
+from typer import style
 from rich.cells import cell_len
 
 from ermcli.report.text import Cell, csv_text, printable, rounded
@@ -38,7 +38,7 @@ class Table:
         return Table(columns, kept(self.bars), self.bars_title, kept(self.remarks))
 
     def text(self) -> str:
-        """Styled lines. Nothing is cut short, and `click.echo` drops the styles off a terminal."""
+        """Styled lines. Nothing is cut short, and `typer.echo` drops the styles off a terminal."""
         columns = [_laid_out(column) for column in self.columns]
         header, *lines = ("  ".join(cells) for cells in zip(*columns, strict=True))
         bars = _bars(self.bars)

@@ -26,7 +26,7 @@ def imported_by(*arguments):
 
 def test_heavy_imports_wait_until_they_are_needed(erm):
     erm("fit classes.csv -o m.json")
-    assert imported_by("--help") & {"click", "numpy"} == {"click"}
+    assert imported_by("--help") & {"typer", "numpy"} == {"typer"}
     assert imported_by("fit", "--help") & {"numpy", "pandas", "scipy"} == {"numpy"}
     assert imported_by("predict", "m.json", "classes.csv") & {"pandas", "cvxpy"} == {"pandas"}
 
@@ -36,10 +36,10 @@ def test_heavy_imports_wait_until_they_are_needed(erm):
     [("erm ev", ["evaluate"]), ("erm fit --loss hu", ["huber"]), ("erm fit a.csv --lam", ["--lambda"])],
 )
 def test_completion(erm, words, offered):
-    assert "_ERM_COMPLETE=bash_complete" in erm("completion bash").out
-    asking = {"_ERM_COMPLETE": "bash_complete", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
+    assert "_ERM_COMPLETE=complete_bash" in erm("completion bash").out
+    asking = {"_ERM_COMPLETE": "complete_bash", "COMP_WORDS": words, "COMP_CWORD": str(words.count(" "))}
     out = subprocess.check_output(ERM, env=os.environ | asking, text=True)
-    assert [line.removeprefix("plain,") for line in out.split()] == offered
+    assert out.split() == offered
 
 
 def test_a_closed_pipe_ends_silently(erm):

@@ -1,21 +1,19 @@
 from typing import Any
 
-import click
-
 import ermcli
 from ermcli.cli import terminal
-from ermcli.cli.command import OptionGroup, command, option
-from ermcli.cli.options import COLUMNS, DATA, DETAILS, READING, SOLVING, SPLITTING, completing
+from ermcli.cli.command import Option, OptionGroup, command, option
+from ermcli.cli.options import COLUMNS, DATA, DETAILS, READING, SOLVING, SPLITTING
 from ermcli.cli.output import FORMAT, SAVE_RISKS, Output, plot
 from ermcli.cli.selection_options import FOLDS, GRID, JOBS, RULE, metric
 
 
-def _candidates() -> list[click.Parameter]:
+def _candidates() -> list[Option]:
     from ermcli.model.options import MODELS
     from ermcli.objective.registry import LOSSES, PENALTIES
 
     return [
-        option(flag, metavar="NAMES", multiple=True, shell_complete=completing(names), help=help)
+        option(flag, metavar="NAMES", multiple=True, offers=names, help=help)
         for flag, names, help in (
             ("--loss", LOSSES, "The losses, with commas between. Default: three that suit the target."),
             ("--reg", PENALTIES, "The penalties to try with each loss. Default: l2,l1."),

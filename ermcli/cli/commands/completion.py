@@ -1,9 +1,11 @@
-import click
+from typing import Literal
 
 from ermcli.cli import terminal
-from ermcli.cli.command import OptionGroup, command
+from ermcli.cli.command import Option, OptionGroup, command
 
-SHELL = OptionGroup("", lambda: [click.Argument(["shell"], type=click.Choice(["bash", "zsh", "fish"]))])
+SHELL = OptionGroup(
+    "", lambda: [Option("shell", [], metavar="{bash|zsh|fish}", type=Literal["bash", "zsh", "fish"])]
+)
 
 
 @command(SHELL)
@@ -14,9 +16,6 @@ def completion(shell: str) -> None:
       erm completion bash >> ~/.bashrc
       erm completion fish > ~/.config/fish/completions/erm.fish
     """
-    from click.shell_completion import get_completion_class
+    from typer.completion import get_completion_script
 
-    completer = get_completion_class(shell)
-    assert completer is not None
-    program = click.get_current_context().find_root().command
-    terminal.write(completer(program, {}, "erm", "_ERM_COMPLETE").source())
+    terminal.write(get_completion_script(prog_name="erm", complete_var="_ERM_COMPLETE", shell=shell) + "\n")

@@ -2,7 +2,7 @@ from typing import Any
 
 import ermcli
 from ermcli.cli.command import OptionGroup, command, flag, option
-from ermcli.cli.options import CHOICE, COLUMNS, DATA, DETAILS, PATH, READING, SOLVING, SPLITTING, STRENGTH
+from ermcli.cli.options import CHOICE, COLUMNS, DATA, DETAILS, READING, SOLVING, SPLITTING, STRENGTH
 from ermcli.cli.output import FORMAT, SAVE_MODEL, SAVE_RISKS, SAVE_WEIGHTS, Output, plot
 from ermcli.cli.selection_options import JOBS
 from ermcli.errors import UsageError
@@ -10,7 +10,7 @@ from ermcli.errors import UsageError
 TESTING = OptionGroup(
     "Held-out risk",
     lambda: [
-        option("--test", type=PATH, metavar="FILE", help="Show the risk on this table too."),
+        option("--test", metavar="FILE", help="Show the risk on this table too."),
         option(
             "--holdout", type=float, metavar="FRACTION", help="Keep this share of the rows back to test on."
         ),
