@@ -9,6 +9,10 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from functools import cache, reduce
 from typing import Any, Generic, TypeVar
 
+import numpy as np
+
+from ermcli.arrays import Array
+
 Part = TypeVar("Part")
 Result = TypeVar("Result")
 
@@ -40,6 +44,10 @@ class Parts(ABC, Generic[Part]):
     def total(self, function: Callable[[Part], Any], merge: Callable[[Any, Any], Any] = add) -> Any:
         """One pass, merged in order, so that the result does not depend on timing."""
         return reduce(merge, self.map(function))
+
+    def joined(self, per_row: Callable[[Part], Array]) -> Array:
+        """One pass that brings a value for every row into memory."""
+        return np.concatenate(list(self.map(per_row)))
 
 
 class MemoryParts(Parts[Part]):

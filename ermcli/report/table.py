@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from typer import style
 from rich.cells import cell_len
+from typer import style
 
 from ermcli.report.text import Cell, csv_text, printable, rounded
 

@@ -37,7 +37,8 @@ def certify(task: Task, candidate: Candidate, tol: float) -> Verdict:
         gradient = np.full(len(task.live), risk.mean(candidate.multipliers.of))
         candidate = _corrected(task, candidate, gradient, 0.0, free, keep_duals=True)
     for attempt in range(CORRECTIONS + 1):
-        gradient, slope_square, value, row_gap = risk.audit(point, candidate.multipliers)
+        gradient, slope_square = risk.pull(candidate.multipliers)
+        value, row_gap = risk.value_and_gap(point, candidate.multipliers)
         objective = value + penalty
         if not np.isfinite(objective) or restraint.violation(point.theta) > FEASIBLE:
             return Verdict(candidate, value, penalty, np.inf)

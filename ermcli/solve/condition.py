@@ -40,6 +40,11 @@ class Scaling:
     def size(self) -> int:
         return (self.width + 1) * self.classes
 
+    def restricted(self, columns: Array) -> "Scaling":
+        per_column = self.shift, self.centre, self.scale, self.deviation, self.magnitude, self.stored_size
+        shift, centre, scale, deviation, magnitude, stored_size = (each[columns] for each in per_column)
+        return Scaling(shift, centre, scale, deviation, magnitude, stored_size, self.classes)
+
     def shaped(self, theta: Array) -> Array:
         return theta if self.classes == 1 else theta.reshape(-1, self.classes)
 

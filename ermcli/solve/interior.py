@@ -57,8 +57,8 @@ class _Kinks:
 def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> Candidate | None:
     """Continue from a smoothed candidate until the gap is `goal` × objective. None if that fails."""
     risk, loss = whole.risk, whole.risk.loss
-    ids, target = _joined(whole, lambda block: block.ids), _joined(whole, lambda block: block.target)
-    weight = _joined(whole, lambda block: block.weighted(np.ones(len(block)))) / risk.mass
+    ids, target = risk.rows.joined(lambda block: block.ids), risk.rows.joined(lambda block: block.target)
+    weight = risk.rows.joined(lambda block: block.weighted(np.ones(len(block)))) / risk.mass
     if (found := loss.kinks(target)) is None:
         return None
     places, low, high = found
@@ -75,7 +75,7 @@ def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> 
         return np.bincount(corners, share * values[split:], len(start.theta)).astype(float)
 
     def by_kink(point: Point) -> Array:
-        return np.concatenate([*[_joined(whole, point.scores)] * len(places), point.theta[corners]])
+        return np.concatenate([*[risk.rows.joined(point.scores)] * len(places), point.theta[corners]])
 
     candidate, past = start, by_kink(start.point) - np.append(places, np.zeros(len(corners)))
     low, high = np.append(low, slopes[0] / share), np.append(high, slopes[1] / share)
@@ -148,10 +148,6 @@ def _noticeable(curvature: Array, size: int) -> Array:
     if len(curvature) < 3 * size or size < 500:
         return curvature
     return curvature * (curvature > 1e-4 * np.partition(curvature, -size)[-size])
-
-
-def _joined(task: Task, per_row: Callable[[Block], Array]) -> Array:
-    return np.concatenate(list(task.risk.rows.map(per_row)))
 
 
 def _centred(past: Array, span: Array, product: float) -> tuple[Array, Array]:

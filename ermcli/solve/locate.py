@@ -53,6 +53,11 @@ def locate_from_afar(task: Task, start: Candidate, effort: Effort) -> Candidate:
     return locate(task, _centred(risk, near, near.width), effort)
 
 
+def locate_from_nearby(task: Task, start: Candidate, effort: Effort) -> Candidate:
+    share = min(2 * np.sqrt(len(task.everything) / task.risk.count), 0.5)
+    return locate(task, smoothed_start(task.risk, start, share), effort)
+
+
 def smoothed_start(risk: Risk, start: Candidate, share: float) -> Candidate:
     """With a width that takes in about this share of the rows."""
     loss, point = risk.loss, start.point

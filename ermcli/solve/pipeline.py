@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -10,12 +11,13 @@ from ermcli.data.block import Block
 from ermcli.errors import NoOptimumError, UsageError
 from ermcli.solve.certify import Verdict, certify
 from ermcli.solve.conic import DEFAULT_SOLVER, solve_in_cvxpy
-from ermcli.solve.locate import Effort, locate, locate_from_afar, smoothed_start
+from ermcli.solve.locate import Effort, locate, locate_from_afar, locate_from_nearby, smoothed_start
 from ermcli.solve.polish import TO_THE_LAST_DIGIT, polish, snapped
 from ermcli.solve.problem import Settings
 from ermcli.solve.rank import find_dependent
 from ermcli.solve.reduce import nearest_rows, reduce
 from ermcli.solve.risk import DENSE_GRAM_SIZE, FINEST
+from ermcli.solve.screen import screened
 from ermcli.solve.task import Candidate, Task
 
 OWN_SOLVER = "erm-newton"
@@ -48,7 +50,7 @@ def _candidates(
     risk, solver, size = task.risk, settings.solver or DEFAULT_SOLVER, len(task.everything)
     goal = min(1e-2 * settings.tol, 1e-11)
     # Where passes are cheap, one more step buys the weights' last digits.
-    effort = Effort(goal if risk.cells > COSTLY_CELLS else 1e-3 * goal, goal, interior=True)
+    effort = Effort(goal if risk.cells > COSTLY_CELLS and risk.count > size else 1e-3 * goal, goal, interior=True)
     if not risk.precise:
         effort = replace(effort, sample=True, bands=2)
     if risk.loss.saturates and task.restraint.penalty.exempt[: -risk.scaling.classes].any():
@@ -60,7 +62,7 @@ def _candidates(
 
     progress.report("Locating the optimum")
     if warm:
-        located = locate(task, smoothed_start(risk, start, min(2 * np.sqrt(size / risk.count), 0.5)), effort)
+        located = screened(task, start, partial(locate_from_nearby, effort=effort))
     else:
         located = locate_from_afar(task, start, effort)
     check_finite(located)

@@ -102,22 +102,28 @@ class Risk:
     def value_and_gap(self, point: Point, multipliers: PerRow) -> tuple[float, float]:
         """The risk, and the rows' share of the duality gap."""
         loss = self.loss
-        value, gap = (
-            self.rows.total(lambda block: _value_and_gap(block, loss, point, multipliers)) / self.mass
-        )
+
+        def sums(block: Block) -> Array:
+            scores = point.scores(block)
+            with np.errstate(over="ignore", invalid="ignore"):
+                terms = loss.value(scores, block.target), loss.gap(scores, block.target, multipliers.of(block))
+            return np.array([block.weighted(term).sum() for term in terms])
+
+        value, gap = self.rows.total(sums) / self.mass
         return value + (0.0 if self.rest is None else self.rest.value_at(point.theta)), gap
 
-    def audit(self, point: Point, multipliers: PerRow) -> tuple[Array, float, float, float]:
-        """In one pass, the means of z·a, of a², of the loss and of the rows' gaps."""
-        loss = self.loss
-        (value, gap), sums, square = self.rows.total(
-            lambda block: (
-                _value_and_gap(block, loss, point, multipliers),
-                *_slope_sums(block, multipliers.of(block)),
-            )
-        )
-        gradient = self.scaling.rescaled(sums).ravel() / self.mass
-        return gradient, square / self.mass, value / self.mass, gap / self.mass
+    def pull(self, multipliers: PerRow) -> tuple[Array, float]:
+        """The means of z·a and of a²."""
+        known, *means = self._kept.get("pull", (None,))
+        if known is not multipliers:
+            sums, square = self.rows.total(lambda block: _slope_sums(block, multipliers.of(block)))
+            means = [self.scaling.rescaled(sums).ravel() / self.mass, square / self.mass]
+            self._kept["pull"] = multipliers, *means
+        return means[0], means[1]
+
+    @property
+    def latest_pull(self) -> Array | None:
+        return self._kept.get("pull", (None, None))[1]
 
     def measure(self, point: Point, smoothing: Smoothing) -> Measure:
         def sums(block: Block) -> tuple[Any, ...]:
@@ -236,10 +242,3 @@ def _slope_sums(block: Block, slopes: Array) -> tuple[Array, float]:
     weighted = block.weighted(slopes)
     with np.errstate(over="ignore", invalid="ignore"):
         return column_sums(block.features, weighted), float(np.vdot(weighted, slopes))
-
-
-def _value_and_gap(block: Block, loss: ConvexLoss, point: Point, multipliers: PerRow) -> Array:
-    scores = point.scores(block)
-    with np.errstate(over="ignore", invalid="ignore"):
-        terms = loss.value(scores, block.target), loss.gap(scores, block.target, multipliers.of(block))
-    return np.array([block.weighted(term).sum() for term in terms])

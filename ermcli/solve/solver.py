@@ -115,7 +115,7 @@ class Solver:
                 cold_start(bare, np.zeros(len(self.problem.names))),
                 Effort(1e-20, 1e-12, sample=True, bands=2, interior=True),
             )
-            wish = restraint.allowed(-task.risk.gradient(found.theta, found.multipliers.of)) * (
+            wish = restraint.allowed(-task.risk.pull(found.multipliers)[0]) * (
                 task.live & ~penalty.exempt
             )
             if penalty.unit.any():
