@@ -6,6 +6,7 @@ from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import suppress
 from functools import cache, reduce
 from typing import Any, Generic, TypeVar
 
@@ -61,7 +62,29 @@ class MemoryParts(Parts[Part]):
         # Work that is already on a side thread has its share of the cores.
         if len(self.parts) == 1 or threading.current_thread() is not threading.main_thread():
             return map(function, self.parts)
-        return _pool().map(function, self.parts)
+        # This thread takes parts too: waking it for each result would cost more than a light pass itself.
+        results: list[Any] = [None] * len(self.parts)
+        waiting = deque(range(len(self.parts)))
+        failures: dict[int, Exception] = {}
+
+        def work() -> None:
+            with suppress(IndexError):  # none left
+                while not failures:
+                    at = waiting.popleft()
+                    try:
+                        results[at] = function(self.parts[at])
+                    except Exception as error:
+                        failures[at] = error
+
+        helpers = [_pool().submit(work) for _ in range(min(core_count(), len(self.parts)) - 1)]
+        try:
+            work()
+        finally:
+            waiting.clear()
+            wait(helpers)
+        if failures:
+            raise failures[min(failures)]  # the same one on every run
+        return iter(results)
 
     def view(self, function: Callable[[Part], Result]) -> "MemoryParts[Result]":
         return MemoryParts(self.map(function), self.room)

@@ -11,7 +11,7 @@ from ermcli.solve.curvature import Curvature, Gram
 from ermcli.solve.risk import Measure, Quadratic
 from ermcli.solve.rowstate import Point
 from ermcli.solve.step import FIRST_SOFTNESS, Step
-from ermcli.solve.task import Candidate, Task, typical_curvature
+from ermcli.solve.task import ALL_AT_ONCE, Candidate, Task, typical_curvature
 
 MAX_STEPS = 200
 
@@ -85,6 +85,10 @@ class Descender:
                 if line.gain <= (1e-12 if candidate.width else 1e-10) * self.objective:
                     candidate = replace(candidate, point=risk.at(step.theta))
                 break
+            if self._is_exact(which, curvature):
+                candidate = replace(candidate, point=risk.at(step.theta))
+                self.objective = task.objective(candidate.point)
+                break
             steady = here.curved_rows > 200 * len(which)  # then one step hardly changes the Hessian
             arrival = line.follow(smoothing, hopeful=steady or not (candidate.width or self.damping))
             quick = arrival.length > 0.5 and line.gain < 0.1 * record.last_gain
@@ -101,7 +105,7 @@ class Descender:
                 self.objective, unseen_gain = task.objective(point), 0.0
             if self._hopeless(record):
                 break
-        model = None if candidate.width else self._last_model(point, here, which, curvature)
+        model = None if candidate.width else self._last_model(point, here, which, curvature, candidate.theta)
         return Descent(replace(candidate, model=model, reduced=None), here, len(record.gains), record.stuck)
 
     def _step(
@@ -111,10 +115,27 @@ class Descender:
         typical = typical_curvature(here.slope_square, self.objective, start.theta)
         damping = self.damping * max(here.curvature, typical / max(risk.count, 1))
         accuracy = min(max((last_gain / max(self.objective, 1e-300)) ** 0.25, 1e-3), 0.1)
-        if isinstance(curvature, Gram) and 10 * len(which) ** 3 + 1e6 < risk.cells:
-            accuracy = 1e-8  # an exact step is cheap beside a pass over the rows
+        if self._step_is_cheap(which, curvature):
+            accuracy = 1e-8
         model = task.model(start.theta, here.gradient, which, curvature, typical, damping)
         return task.step(model, which, start, accuracy)
+
+    def _step_is_cheap(self, which: Array, curvature: Curvature) -> bool:
+        """Whether to find it exactly."""
+        risk = self.task.risk
+        saves_a_step = risk.loss.quadratic and len(which) <= ALL_AT_ONCE
+        return isinstance(curvature, Gram) and (saves_a_step or 10 * len(which) ** 3 + 1e6 < risk.cells)
+
+    def _is_exact(self, which: Array, curvature: Curvature) -> bool:
+        """A quadratic loss is its own model. A further pass only buys digits that a coarse goal does without."""
+        task = self.task
+        whole = task.risk.loss.quadratic and len(which) == len(task.everything) and not self.damping
+        return (
+            whole
+            and self._step_is_cheap(which, curvature)
+            and self.goal > 1e-12
+            and not task.restraint.free.all()
+        )
 
     def _finished(self, candidate: Candidate, here: Measure, gain: float, record: _Record) -> bool:
         noise = here.curvature * self.task.risk.scaling.rounding(candidate.theta) ** 2 / 16
@@ -135,14 +156,15 @@ class Descender:
             self.damping = self.damping / 10 if self.damping > 1e-9 else 0.0
 
     def _last_model(
-        self, point: Point, here: Measure, which: Array, curvature: Curvature | None
+        self, point: Point, here: Measure, which: Array, curvature: Curvature | None, end: Array
     ) -> Quadratic | None:
         if not isinstance(curvature, Gram):
             return None
-        value = self.objective - self.task.restraint.penalty.value(
-            point.theta
-        )  # rough, as it only sets a scale
-        return Quadratic(point.theta, value, here.gradient, which, curvature.matrix)
+        model = Quadratic(point.theta, 0.0, here.gradient, which, curvature.matrix)
+        # The value is rough, since it only sets a scale.
+        return replace(
+            model, value=self.objective - self.task.restraint.penalty.value(end) - model.value_at(end)
+        )
 
 
 def _updated(gram: Gram, which: Array, step: Step, here: Measure, arrival: Arrival) -> Gram:

@@ -50,7 +50,8 @@ def _candidates(
     risk, solver, size = task.risk, settings.solver or DEFAULT_SOLVER, len(task.everything)
     goal = min(1e-2 * settings.tol, 1e-11)
     # Where passes are cheap, one more step buys the weights' last digits.
-    effort = Effort(goal if risk.cells > COSTLY_CELLS and risk.count > size else 1e-3 * goal, goal, interior=True)
+    hurried = risk.count > size and (settings.sweep or risk.cells > COSTLY_CELLS)
+    effort = Effort(goal if hurried else 1e-3 * goal, goal, interior=True)
     if not risk.precise:
         effort = replace(effort, sample=True, bands=2)
     if risk.loss.saturates and task.restraint.penalty.exempt[: -risk.scaling.classes].any():

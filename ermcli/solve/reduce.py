@@ -10,7 +10,7 @@ from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.solve.condition import Scaling
 from ermcli.solve.hessian import column_sums
-from ermcli.solve.risk import Quadratic, Risk, lottery
+from ermcli.solve.risk import Quadratic, Risk, covers, lottery
 from ermcli.solve.rowstate import PerRow, Point, Smoothing, bend
 from ermcli.solve.task import Candidate, Task
 
@@ -84,7 +84,7 @@ def reduce(
 ) -> Reduction:
     """The task on the `live` coordinates and the `chosen` rows, if any. The others follow `smoothing`."""
     risk, point, which = task.risk, candidate.point, np.flatnonzero(live)
-    if chosen is None and candidate.model is not None and np.isin(which, candidate.model.which).all():
+    if chosen is None and candidate.model is not None and covers(candidate.model.which, which):
         rest = candidate.model.restricted(which)
     else:
         rest = _stand_in(risk, point, smoothing, chosen or PerRow(), which)

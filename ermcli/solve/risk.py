@@ -106,7 +106,10 @@ class Risk:
         def sums(block: Block) -> Array:
             scores = point.scores(block)
             with np.errstate(over="ignore", invalid="ignore"):
-                terms = loss.value(scores, block.target), loss.gap(scores, block.target, multipliers.of(block))
+                terms = (
+                    loss.value(scores, block.target),
+                    loss.gap(scores, block.target, multipliers.of(block)),
+                )
             return np.array([block.weighted(term).sum() for term in terms])
 
         value, gap = self.rows.total(sums) / self.mass
@@ -192,7 +195,7 @@ class Risk:
     def _constant_gram(self, hessian: Hessian) -> Gram:
         """A quadratic loss has one Hessian, which every step and every λ can share."""
         which, matrix = self._kept.get("gram", (hessian.which[:0], None))
-        if matrix is None or not np.isin(hessian.which, which, kind="table").all():
+        if matrix is None or not covers(which, hessian.which):
             which, matrix = self._kept["gram"] = hessian.which, hessian.gram().matrix
         return Gram(submatrix(matrix, which, hessian.which))
 
@@ -229,6 +232,10 @@ def lottery(ids: Array) -> Array:
     """A number in [0, 1) for each id, evenly spread and the same however the table was cut up."""
     turns = ids * 0.6180339887498949
     return turns - np.floor(turns)
+
+
+def covers(covered: Array, wanted: Array) -> bool:
+    return np.array_equal(covered, wanted) or bool(np.isin(wanted, covered).all())
 
 
 def submatrix(matrix: Array, covered: Array, wanted: Array) -> Array:

@@ -18,7 +18,11 @@ def screened(task: Task, start: Candidate, locate: Callable[[Task, Candidate], C
     """`locate` on a copy of those columns, widened until a pass over all of them finds none that was missed."""
     risk, restraint, scaling = task.risk, task.restraint, task.risk.scaling
     gradient = risk.latest_pull
-    if gradient is None or scaling.width < LEAST_WIDTH or not (risk.rows.in_memory and restraint.penalty.sparse):
+    if (
+        gradient is None
+        or scaling.width < LEAST_WIDTH
+        or not (risk.rows.in_memory and restraint.penalty.sparse)
+    ):
         return locate(task, start)
     chosen, candidate = task.support(start.theta), start
     while True:
@@ -37,7 +41,9 @@ def _on_columns(
     task: Task, start: Candidate, columns: Array, locate: Callable[[Task, Candidate], Candidate]
 ) -> Candidate:
     risk, scaling = task.risk, task.risk.scaling
-    which = (np.append(columns, scaling.width)[:, None] * scaling.classes + np.arange(scaling.classes)).ravel()
+    which = (
+        np.append(columns, scaling.width)[:, None] * scaling.classes + np.arange(scaling.classes)
+    ).ravel()
     rows = risk.rows.view(lambda block: replace(block, features=block.features.columns(columns)))
     narrow = replace(
         risk,
@@ -52,4 +58,6 @@ def _on_columns(
     theta, slope = np.zeros(scaling.size), np.zeros(scaling.size)
     theta[which], slope[which] = found.theta, found.duals.slope
     ids, multipliers = rows.joined(lambda block: block.ids), rows.joined(found.multipliers.of)
-    return Candidate(risk.at(theta), PerRow().overridden(ids, multipliers), found.width, Duals(slope, found.duals.prices))
+    return Candidate(
+        risk.at(theta), PerRow().overridden(ids, multipliers), found.width, Duals(slope, found.duals.prices)
+    )

@@ -115,9 +115,7 @@ class Solver:
                 cold_start(bare, np.zeros(len(self.problem.names))),
                 Effort(1e-20, 1e-12, sample=True, bands=2, interior=True),
             )
-            wish = restraint.allowed(-task.risk.pull(found.multipliers)[0]) * (
-                task.live & ~penalty.exempt
-            )
+            wish = restraint.allowed(-task.risk.pull(found.multipliers)[0]) * (task.live & ~penalty.exempt)
             if penalty.unit.any():
                 return float(penalty.pressure(wish).max()) * (1 + 1e-9)
             return 100 * penalty.conjugate(wish) / max(task.risk.value(found.point), 1e-300)
