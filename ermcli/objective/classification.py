@@ -58,11 +58,12 @@ class Hinge(KinkLoss):
             return super().curve_conjugate(s)
         return (self.power - 1) * (s / self.power) ** (self.power / (self.power - 1))
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
         # Without approx=False, cvxpy rounds the power to a nearby fraction.
-        return cp.pos(t) if self.power == 1 else cp.power(cp.pos(t), self.power, approx=self.power == 2)
+        bent = cp.pos(t) if self.power == 1 else cp.power(cp.pos(t), self.power, approx=self.power == 2)
+        return unit**self.power * bent
 
 
 class SquaredHinge(Hinge):
@@ -95,10 +96,10 @@ class Logistic(CurveLoss):
     def curve_conjugate(self, s: Array) -> Array:
         return x_log_x(s) + (1 - s) * np.log1p(-np.where(s < 1, s, 0.0))
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
-        return cp.logistic(t)
+        return cp.logistic(unit * t)
 
     def probability(self, scores: Array) -> Array:
         return sigmoid(scores)
@@ -126,10 +127,10 @@ class Exponential(CurveLoss):
     def curve_conjugate(self, s: Array) -> Array:
         return x_log_x(s) - s
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
-        return cp.exp(t)
+        return cp.exp(unit * t)
 
     def probability(self, scores: Array) -> Array:
         return sigmoid(2 * scores)
@@ -188,7 +189,7 @@ class Multinomial(ConvexLoss):
     def growth(self, moves: Array, target: Array) -> Array:
         return moves[_own(target)][:, None] - moves
 
-    def expression(self, scores: Any, target: Array) -> Any:
+    def expression(self, scores: Any, target: Array, unit: float = 1.0) -> Any:
         import cvxpy as cp
 
         return cp.log_sum_exp(scores, axis=1) - scores[_own(target)]

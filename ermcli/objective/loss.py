@@ -59,8 +59,8 @@ class ConvexLoss(Loss):
         """Move multipliers into the conjugate's domain."""
 
     @abstractmethod
-    def expression(self, scores: Any, target: Array) -> Any:
-        """The loss of each row in cvxpy."""
+    def expression(self, scores: Any, target: Array, unit: float = 1.0) -> Any:
+        """The loss of each row in cvxpy. Residuals are about `unit` in size, and solvers want them near 1."""
 
     def smoothed(self, scores: Array, target: Array, multipliers: Array, width: float) -> tuple[Array, Array]:
         """Slope a⁺ and curvature of the envelope at x = h + width·a. The proximal map is x − width·a⁺."""
@@ -114,7 +114,8 @@ class CurveLoss(ConvexLoss):
     def curve_conjugate(self, s: Array) -> Array: ...
 
     @abstractmethod
-    def curve_expression(self, t: Any) -> Any: ...
+    def curve_expression(self, t: Any, unit: float) -> Any:
+        """φ(unit·t), with the unit taken outside cvxpy's atoms where φ allows."""
 
     def curve_smoothed(self, t: Array, s: Array, width: float) -> tuple[Array, Array]:
         """Slope and curvature of φ's envelope at t + width·s. Only a loss with a corner needs it."""
@@ -168,12 +169,11 @@ class CurveLoss(ConvexLoss):
     def growth(self, moves: Array, target: Array) -> Array:
         return (target * moves)[:, None]
 
-    def expression(self, scores: Any, target: Array) -> Any:
+    def expression(self, scores: Any, target: Array, unit: float = 1.0) -> Any:
         import cvxpy as cp
 
-        if self.kind == "margin":
-            return self.curve_expression(self.margin_goal - cp.multiply(target, scores))
-        return self.curve_expression(scores - target)
+        t = self.margin_goal - cp.multiply(target, scores) if self.kind == "margin" else scores - target
+        return self.curve_expression(t / unit, unit)
 
 
 class KinkLoss(CurveLoss):
@@ -207,11 +207,11 @@ class KinkLoss(CurveLoss):
     def curve_conjugate(self, s: Array) -> Array:
         return np.zeros_like(s)
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
         low, high = self.slopes
-        return cp.maximum(low * t, high * t)
+        return unit * cp.maximum(low * t, high * t)
 
     def curve_freedom(self, s: Array) -> Array:
         low, high = self.slopes

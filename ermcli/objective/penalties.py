@@ -152,6 +152,10 @@ class GroupLasso(Penalty):
     formula = "Σ √(group size) ‖w_group‖₂"
     stands_for = "Laplace prior on each group's length"
 
+    def applied(self, lam: float, scale: Array, factor: Array, groups: Array) -> Any:
+        all_alone = len(np.unique(groups)) == len(groups)
+        return Penalty.applied(L1() if all_alone else self, lam, scale, factor, groups)
+
     def arrange(self, scale: Array, factor: Array, groups: Array) -> None:
         _, self.bundles, sizes = np.unique(groups, return_inverse=True, return_counts=True)
         self.unit = np.sqrt(sizes)[self.bundles] * factor * scale

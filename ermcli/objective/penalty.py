@@ -41,6 +41,11 @@ class Penalty(Component, ABC):
             part.bundles = np.unique(self.bundles[which], return_inverse=True)[1]
         return part
 
+    def times(self, factor: float) -> Self:
+        scaled = copy.copy(self)
+        scaled.lam, scaled.square = factor * self.lam, factor * self.square
+        return scaled
+
     @property
     def exempt(self) -> Array:
         return (self.unit == 0) & (self.square == 0)

@@ -26,10 +26,10 @@ class Squared(CurveLoss):
     def curve_conjugate(self, s: Array) -> Array:
         return s * s / 4
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
-        return cp.square(t)
+        return unit**2 * cp.square(t)
 
 
 class Absolute(KinkLoss):
@@ -86,10 +86,10 @@ class Huber(CurveLoss):
     def curve_conjugate(self, s: Array) -> Array:
         return s * s / 2
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
-        return cp.huber(t, self.delta) / 2
+        return unit**2 / 2 * cp.huber(t, self.delta / unit)
 
 
 class LogCosh(CurveLoss):
@@ -143,10 +143,10 @@ class LogCosh(CurveLoss):
         near_zero = small * np.arctanh(small) + np.log1p(-small * small) / 2
         return np.where(s == small, near_zero, (x_log_x(1 + s) + x_log_x(1 - s)) / 2)
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
-        return cp.logistic(2 * t) - t - np.log(2)
+        return cp.logistic(2 * unit * t) - unit * t - np.log(2)
 
 
 class Quantile(KinkLoss):
@@ -211,10 +211,10 @@ class EpsilonInsensitive(KinkLoss):
     def curve_freedom(self, s: Array) -> Array:
         return np.abs(s) * (1 - np.abs(s)) if self.epsilon else super().curve_freedom(s)
 
-    def curve_expression(self, t: Any) -> Any:
+    def curve_expression(self, t: Any, unit: float) -> Any:
         import cvxpy as cp
 
-        return cp.pos(cp.abs(t) - self.epsilon)
+        return unit * cp.pos(cp.abs(t) - self.epsilon / unit)
 
 
 class Poisson(ConvexLoss):
@@ -252,7 +252,7 @@ class Poisson(ConvexLoss):
     def first_score(self, mean_target: float) -> float:
         return float(np.log(mean_target)) if mean_target > 0 else 0.0
 
-    def expression(self, scores: Any, target: Array) -> Any:
+    def expression(self, scores: Any, target: Array, unit: float = 1.0) -> Any:
         import cvxpy as cp
 
         return cp.exp(scores) - cp.multiply(target, scores) + x_log_x(target) - target

@@ -31,18 +31,18 @@ def installed_solver(name: str) -> str:
     return name.upper()
 
 
-def restraint_in_cvxpy(restraint: Restraint, theta: Any) -> tuple[Any, list[Any]]:
-    """The penalty and the constraints on an expression for θ."""
+def constraints_in_cvxpy(restraint: Restraint, theta: Any, unit: float = 1.0) -> list[Any]:
+    """On an expression for θ / unit."""
     conditions = []
     for sign, limit in ((-1, restraint.lower), (1, restraint.upper)):
         if (limit == 0).any():
             conditions.append(sign * theta[np.flatnonzero(limit == 0)] <= 0)
-    matrix, bound, equal = restraint.matrix, restraint.bound, restraint.equal
+    matrix, bound, equal = restraint.matrix, restraint.bound / unit, restraint.equal
     if equal.any():
         conditions.append(matrix[equal] @ theta == bound[equal])
     if not equal.all():
         conditions.append(matrix[~equal] @ theta <= bound[~equal])
-    return restraint.penalty.expression(theta), conditions
+    return conditions
 
 
 def solve_in_cvxpy(task: Task, rows: Block, start: Candidate, reach: float, solver: str) -> Candidate | None:
@@ -51,15 +51,17 @@ def solve_in_cvxpy(task: Task, rows: Block, start: Candidate, reach: float, solv
 
     risk, which, anchor = task.risk, task.everything, start.theta
     step: Any = cp.Variable(len(which))
-    cost, conditions = restraint_in_cvxpy(task.restraint.restricted(which), anchor[which] + reach * step)
-    size = max(task.objective(start.point), 1e-300)
+    restraint, size = task.restraint.restricted(which), max(task.objective(start.point), 1e-150)
+    # cvxpy gives each atom's argument a variable of its own, so each is brought near 1 whatever the units.
+    conditions = constraints_in_cvxpy(restraint, anchor[which] / reach + step, reach)
+    cost = size * restraint.penalty.times(1 / size).expression(anchor[which] + reach * step)
     if len(rows):
         scores = start.point.scores(rows)
         moves = cp.Variable(scores.size)
         conditions.append(link := _design(task, rows) @ step == moves)
         shaped = moves if scores.ndim == 1 else moves.reshape(scores.shape, order="C")
         shares = rows.weighted(np.ones(len(rows))) / risk.mass
-        cost += shares @ risk.loss.expression(scores + reach * shaped, rows.target)
+        cost += shares @ risk.loss.expression(scores + reach * shaped, rows.target, reach)
     if (rest := risk.rest) is not None:
         cost += reach * rest.gradient_at(anchor)[which] @ step
         if len(rest.which):

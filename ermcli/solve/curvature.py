@@ -1,7 +1,7 @@
 """The Hessian of the risk on some coordinates, in three forms with one interface."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import NamedTuple, Protocol
 
@@ -42,6 +42,7 @@ class Gram:
     """The matrix itself: the fastest form up to a thousand or two coordinates."""
 
     matrix: Array
+    _latest: list[tuple[Array, Array]] = field(default_factory=list)  # an added diagonal, and that factor
 
     @cached_property
     def diagonal(self) -> Array:
@@ -60,11 +61,17 @@ class Gram:
             solution = right / (self.diagonal + added.diagonal)
             solution[free] = part
             return solution
+        plain = added.rays is None and added.walls is None
+        for diagonal, factor in self._latest:
+            if plain and np.array_equal(diagonal, added.diagonal):
+                return lapack.dpotrs(factor, right, lower=1)[0]
         matrix = self.matrix.copy() if added.rays is None else self.matrix - added.rays.T @ added.rays
         matrix.flat[:: len(matrix) + 1] += added.diagonal
         if added.walls is not None:
             return _solve_bordered(matrix, self.diagonal + added.diagonal, added.walls, right)
-        return lapack.dpotrs(cholesky(matrix, self.diagonal + added.diagonal), right, lower=1)[0]
+        factor = cholesky(matrix, self.diagonal + added.diagonal)
+        self._latest[:] = [(added.diagonal, factor)] if plain else []
+        return lapack.dpotrs(factor, right, lower=1)[0]
 
     def updated(self, move: Array, change: Array) -> "Gram":
         """The BFGS update, from a move and the change in gradient that it brought."""

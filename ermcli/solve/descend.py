@@ -127,7 +127,7 @@ class Descender:
         return isinstance(curvature, Gram) and (saves_a_step or 10 * len(which) ** 3 + 1e6 < risk.cells)
 
     def _is_exact(self, which: Array, curvature: Curvature) -> bool:
-        """A quadratic loss is its own model. A further pass only buys digits that a coarse goal does without."""
+        """A quadratic loss is its own model. A further pass only buys digits that a coarse goal forgoes."""
         task = self.task
         whole = task.risk.loss.quadratic and len(which) == len(task.everything) and not self.damping
         return (

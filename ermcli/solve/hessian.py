@@ -124,10 +124,14 @@ class Hessian:
             )
             return scaling.rescaled(sums, columns).ravel()[places] / mass
 
-        count, diagonal = parts.total(lambda part: (len(part.weight), _diagonal(part, centre, scale)))
+        count, cells, diagonal = parts.total(
+            lambda part: (len(part.weight), part.features.cells, _diagonal(part, centre, scale))
+        )
         diagonal = np.maximum(diagonal.ravel()[places], 0.0) / mass
         few_rows = count * scaling.classes
-        if few_rows <= DIRECT_SIZE and 32 * few_rows * len(columns) * scaling.classes <= self.rows.room:
+        written = few_rows * len(columns) * scaling.classes
+        repays = few_rows * written <= max(2e8, 3000 * cells)  # beside the iterations that it saves
+        if few_rows <= DIRECT_SIZE and repays and 32 * written <= self.rows.room:
             rows = np.vstack(list(parts.map(lambda part: _written_out(part, scaling, columns))))
             rows = rows if len(places) == rows.shape[1] else rows[:, places]
             return Operator(times, diagonal, lambda added: _through_rows(rows, mass, diagonal, added))

@@ -17,7 +17,8 @@ from ermcli.solve.rowstate import PerRow, Point
 from ermcli.solve.task import Candidate, Task, typical_curvature
 
 MAX_STEPS = 60
-MOST_CORNERS = 600  # with more weights than this, a working set is cheaper than keeping them all in play
+MAX_WIDENINGS = 8
+MOST_IN_PLAY = 1000
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,30 @@ class _Kinks:
         return moved, dual, primal, rooms * parts
 
 
-def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> Candidate | None:
+def interior_point(task: Task, start: Candidate, goal: float, floor: float) -> Candidate | None:
     """Continue from a smoothed candidate until the gap is `goal` × objective. None if that fails."""
+    if not chooses_columns(task):
+        return _interior_point(task, start, goal, floor)
+    # Every weight in play is non-zero in the interior, so only those that press hard enough are let in.
+    found, live = start, task.support(start.theta)
+    for _ in range(MAX_WIDENINGS):
+        pressure = task.pressure(task.risk.gradient(found.theta, found.multipliers.of), found.duals.prices)
+        if found is not start and not (pressure[~live] > 1).any():
+            break
+        waiting = np.sort(pressure[~live])[-max(2 * int(live.sum()), 200) :]
+        live = live | (pressure > max(0.75, waiting.min(initial=np.inf)))
+        if not (better := _interior_point(replace(task, live=live), start, goal, floor)):
+            return None
+        found = better
+    return found
+
+
+def chooses_columns(task: Task) -> bool:
+    """Whether a start must first show which columns matter."""
+    return task.restraint.penalty.sparse and len(task.everything) > MOST_IN_PLAY
+
+
+def _interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> Candidate | None:
     risk, loss = whole.risk, whole.risk.loss
     ids, target = risk.rows.joined(lambda block: block.ids), risk.rows.joined(lambda block: block.target)
     weight = risk.rows.joined(lambda block: block.weighted(np.ones(len(block)))) / risk.mass
@@ -102,7 +125,7 @@ def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> 
             gradient = risk.gradient(theta, by_block(by_row(pushed))) + by_coordinate(pushed)
             if not correcting:
                 which = task.working_set(theta, gradient)
-                curvature = risk.curvature(by_block(_noticeable(by_row(give), len(which))), which)
+                curvature = risk.curvature(by_block(_noticeable(by_row(give), len(which))), which, stiff=True)
             model = task.model(theta, gradient, which, curvature, typical, by_coordinate(give)[which])
             step = task.step(model, which, candidate, 1e-3 if correcting else 1e-2)
             candidate = replace(candidate, duals=step.duals, softness=step.softness)
@@ -124,7 +147,7 @@ def interior_point(whole: Task, start: Candidate, goal: float, floor: float) -> 
 def _corners_as_kinks(task: Task) -> tuple[Task, Array, Array]:
     """The task without the corners that lone weights have at zero; those weights; and their two slopes."""
     restraint, penalty = task.restraint, task.restraint.penalty
-    if penalty.bundles is not None or len(task.everything) > MOST_CORNERS or restraint.smooth:
+    if penalty.bundles is not None or restraint.smooth:
         return task, np.zeros(0, dtype=np.intp), np.zeros((2, 0))
     # A slope steeper than the rows can pull acts as a sign, unless a linear constraint pulls too.
     signed = restraint.limited & ~restraint.tied

@@ -13,8 +13,8 @@ from ermcli.arrays import Array
 from ermcli.data.block import Block
 from ermcli.solve.band import band_size, within_band
 from ermcli.solve.descend import Descender, Descent
-from ermcli.solve.interior import interior_point
-from ermcli.solve.risk import Measure, Quadratic, Risk
+from ermcli.solve.interior import chooses_columns, interior_point
+from ermcli.solve.risk import NEARLY_DIAGONAL, Measure, Quadratic, Risk
 from ermcli.solve.rowstate import PerRow, Smoothing
 from ermcli.solve.task import Candidate, Task
 
@@ -89,6 +89,7 @@ def locate(task: Task, candidate: Candidate, effort: Effort) -> Candidate:
     if not task.live.any():
         return _updated(task, replace(candidate, width=0.0))
     small = risk.count <= FEW_ROWS or risk.count * len(task.everything) <= FEW_CELLS
+    small = small and not chooses_columns(task)
     if effort.interior and candidate.width and (small or risk.rest) and _is_direct(task, candidate):
         # A start that no stage has placed yet must lie deep in the interior, or its steps stay short.
         deep = replace(candidate, width=candidate.width * (1 if risk.rest else 12))
@@ -174,7 +175,8 @@ class _Stage:
 
     def suits_interior(self, last_resort: bool) -> bool:
         """Conjugate gradients suffer in the interior, so they go there only when the steps here crawl."""
-        return (last_resort or self.near <= 3 * self.support) and (self.direct or self.steps >= 10)
+        placed = self.gap <= 0.05 * self.objective or last_resort
+        return placed and (last_resort or self.near <= 3 * self.support) and (self.direct or self.steps >= 10)
 
     @property
     def narrowing(self) -> float:
@@ -188,7 +190,12 @@ def _is_direct(task: Task, candidate: Candidate) -> bool:
     """Whether Newton's equations are factorised, or so nearly diagonal that they might as well be."""
     risk = task.risk
     size = int(task.support(candidate.theta).sum())
-    return risk.count <= FEW_ROWS or risk.precise or 0 < risk.sparse_entries <= 4 or risk.holds_gram(size)
+    return (
+        risk.count <= FEW_ROWS
+        or risk.precise
+        or 0 < risk.sparse_entries <= NEARLY_DIAGONAL
+        or risk.holds_gram(size)
+    )
 
 
 def _in_band(task: Task, candidate: Candidate, stage: _Stage, effort: Effort) -> Candidate | None:

@@ -73,10 +73,12 @@ def _candidates(
         progress.report(f"Solving the reduced problem with {solver}")
         if reduced := _reduced_in_cvxpy(task, located, solver, insist=settings.solver is not None):
             yield task, reduced, solver
+    if settings.sweep or risk.cells > COSTLY_CELLS:  # else the last digits are cheap
+        yield task, located, OWN_SOLVER
+    check_finite(polished := polish(task, located))
+    yield task, polished, OWN_SOLVER
     yield task, located, OWN_SOLVER
 
-    check_finite(located := polish(task, located))
-    yield task, located, OWN_SOLVER
     thorough = replace(TO_THE_LAST_DIGIT, gap=1e-14, interior=True)
     if size <= DENSE_GRAM_SIZE and risk.count * size**2 <= 1e10:
         # Along exactly dependent columns, rounding would push the weights far at the finest resolution.

@@ -18,6 +18,8 @@ from ermcli.solve.rowstate import PerRow, Point, Smoothing, own_curvature
 
 DENSE_GRAM_SIZE = 2500
 SPARSE_GRAM_SIZE = 700
+STIFF_GRAM_SIZE = 9000
+NEARLY_DIAGONAL = 4  # sparse entries in a row
 FINEST = 1e-28  # the resolution that QR allows
 
 
@@ -167,22 +169,22 @@ class Risk:
     def hessian(self, row_curvature: RowCurvature, which: Array) -> Hessian:
         return Hessian(self.rows, self.scaling, self.mass, row_curvature, which)
 
-    def holds_gram(self, size: int) -> bool:
+    def holds_gram(self, size: int, stiff: bool = False) -> bool:
         """Whether a matrix on this many coordinates is the best form of curvature."""
-        mostly_dense = self.cells >= 0.2 * self.count * self.scaling.width
-        limit = DENSE_GRAM_SIZE if mostly_dense else SPARSE_GRAM_SIZE
+        limit, entries = DENSE_GRAM_SIZE, self.sparse_entries
+        # Conjugate gradients make the most of sparse rows, but fail on stiff equations far from diagonal.
+        if stiff and not 0 < entries <= NEARLY_DIAGONAL:
+            limit = STIFF_GRAM_SIZE
+        elif self.cells < 0.2 * self.count * self.scaling.width:
+            limit = 100 if entries > 30 and self.count * entries**2 > 5e7 else SPARSE_GRAM_SIZE
         wide = size > max(3 * self.count * self.scaling.classes, 300)
-        # A sparse row costs the square of its entries, which conjugate gradients avoid.
-        entries = self.sparse_entries
-        if not mostly_dense and entries > 30 and self.count * entries**2 > 5e7:
-            limit = 100
         return size <= limit and not wide and 80 * size * size <= self.rows.room
 
-    def curvature(self, row_curvature: RowCurvature, which: Array) -> Curvature:
+    def curvature(self, row_curvature: RowCurvature, which: Array, stiff: bool = False) -> Curvature:
         hessian = self.hessian(row_curvature, which)
         if self.precise:
             return hessian.root()
-        if (self.rest is None or not len(self.rest.which)) and not self.holds_gram(len(which)):
+        if (self.rest is None or not len(self.rest.which)) and not self.holds_gram(len(which), stiff):
             return hessian.operator(self.dense_width)
         if not self.count:
             gram = Gram(np.zeros((len(which), len(which))))

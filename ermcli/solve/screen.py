@@ -15,7 +15,7 @@ NEARLY = 0.93  # of the pressure at which a weight leaves zero
 
 
 def screened(task: Task, start: Candidate, locate: Callable[[Task, Candidate], Candidate]) -> Candidate:
-    """`locate` on a copy of those columns, widened until a pass over all of them finds none that was missed."""
+    """`locate` on a copy of those columns, widened until a pass over all finds none that was missed."""
     risk, restraint, scaling = task.risk, task.restraint, task.risk.scaling
     gradient = risk.latest_pull
     if (
@@ -26,7 +26,7 @@ def screened(task: Task, start: Candidate, locate: Callable[[Task, Candidate], C
         return locate(task, start)
     chosen, candidate = task.support(start.theta), start
     while True:
-        pressure = restraint.penalty.pressure(restraint.allowed(-gradient) * task.live)
+        pressure = task.pressure(gradient, candidate.duals.prices)
         if candidate is not start and not (pressure[~chosen] > 1).any():
             return candidate
         chosen |= task.live & (pressure > NEARLY)

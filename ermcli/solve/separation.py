@@ -55,6 +55,10 @@ def runaway_direction(task: Task, point: Point) -> Array | None:
 
     if not len(which) or not risk.rows.total(lambda block: not lasting(block).all()):
         return None
+    # If the classes are wholly separated, the located point has usually run far enough to show it.
+    run = point.theta * task.restraint.free
+    if run.any() and _always_helps(task, run / np.abs(run).max()):
+        return run
     for rows in filter(None, (risk.sample, risk)):
         values, vectors = np.linalg.eigh(rows.hessian(lasting, which).gram().matrix)
         basis = vectors[:, values < 1e-11 * max(values[-1], 1.0)]
@@ -70,6 +74,16 @@ def runaway_direction(task: Task, point: Point) -> Array | None:
     directions = np.zeros((len(task.live), basis.shape[1] + idle.shape[1]))
     directions[which] = np.hstack([basis, idle])
     return _best_direction(task, directions, point.theta)
+
+
+def _always_helps(task: Task, direction: Array) -> bool:
+    loss, move = task.risk.loss, Point(task.risk.scaling, direction, move=True)
+
+    def harmed(block: Block) -> Array:
+        growth = loss.growth(move.scores(block), block.target)
+        return (growth.min(axis=1) < 0) | (growth.max(axis=1) <= LEVEL)
+
+    return not task.risk.count_of(harmed)
 
 
 def _best_direction(task: Task, directions: Array, theta: Array) -> Array | None:

@@ -61,6 +61,11 @@ class Task:
         cornered = restraint.limited | (restraint.penalty.unit > 0) & restraint.penalty.sparse
         return self.live & ((theta != 0) | ~cornered | restraint.tied)
 
+    def pressure(self, gradient: Array, prices: Array) -> Array:
+        """Above 1, a weight at zero would gain by leaving it."""
+        wish = -(gradient + prices @ self.restraint.matrix)
+        return self.restraint.penalty.pressure(self.restraint.allowed(wish) * self.live)
+
     def working_set(self, theta: Array, gradient: Array) -> Array:
         """The support, and the coordinates that press hardest to join it."""
         restraint = self.restraint

@@ -50,7 +50,7 @@ def test_derivatives_match_differences(loss):
 def test_cvxpy_expression_matches_value(loss):
     scores, target = rows(loss)
     variable = cp.Variable(scores.shape, value=scores)
-    expression = loss.expression(variable, target)
+    expression = loss.expression(variable, target, unit=0.3)
     assert expression.is_convex()
     np.testing.assert_allclose(expression.value, loss.value(scores, target), rtol=1e-12, atol=1e-13)
 

@@ -8,7 +8,7 @@ from scipy import sparse
 
 from ermcli.arrays import Array
 from ermcli.objective.penalties import NoPenalty
-from ermcli.solve.conic import restraint_in_cvxpy
+from ermcli.solve.conic import constraints_in_cvxpy
 from ermcli.solve.nonconvex.tally import Tally
 from ermcli.solve.restraint import build_restraint
 
@@ -64,7 +64,7 @@ class Geometry:
         conditions = [
             margins >= 1 - cp.multiply(reach[linked], given_up[linked]),
             cp.sum(parts) <= spent,
-            *restraint_in_cvxpy(self.rules, theta)[1],
+            *constraints_in_cvxpy(self.rules, theta),
         ]
         if self.tangents:
             pieces, slopes, heights = map(np.array, zip(*self.tangents, strict=True))
