@@ -4,6 +4,7 @@ python -m benchmarks.cliffs tall        # or wide, sparse, categorical
 python -m benchmarks.cliffs tall 10     # at ten times the usual size
 """
 
+import signal
 import sys
 import time
 from collections.abc import Callable
@@ -17,6 +18,7 @@ from ermcli.errors import ErmError
 from ermcli.objective.loss import ConvexLoss
 from ermcli.objective.registry import LOSSES, PENALTIES
 
+PATIENCE = 20  # seconds
 SHAPES = {
     "tall": lambda times: tables.dense(100_000 * times, 50),
     "wide": lambda times: tables.dense(200, 1000 * times),
@@ -32,10 +34,18 @@ PENALTY_OPTIONS = {name: {"reg": name} for name in PENALTIES} | {
 
 def seconds(work: Callable[[], object]) -> str:
     start = time.perf_counter()
+    signal.signal(signal.SIGALRM, signal.default_int_handler)
+    signal.alarm(PATIENCE)
     try:
         work()
+    except KeyboardInterrupt:
+        if time.perf_counter() - start < PATIENCE:
+            raise
+        return f"> {PATIENCE}"
     except ErmError as error:
         return type(error).__name__.removesuffix("Error")
+    finally:
+        signal.alarm(0)
     return f"{time.perf_counter() - start:.2f}"
 
 

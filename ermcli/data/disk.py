@@ -30,12 +30,26 @@ class _Pickler(pickle.Pickler):
         return NotImplemented
 
 
-class Spill:
-    """One part in one file. Only this process can reach the folder, so the pickle is our own."""
+class _File:
+    """Removed once no spill refers to it."""
 
-    def __init__(self, part: Any, path: Path) -> None:
+    def __init__(self, path: Path) -> None:
         self.path = path
         weakref.finalize(self, path.unlink, missing_ok=True)
+
+    def mapped(self) -> mmap.mmap:
+        with self.path.open("rb") as file:
+            return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
+
+
+Mappings = dict[_File, mmap.mmap]
+
+
+class Spill:
+    """One part on disk. Only this process can reach the folder, so the pickle is our own."""
+
+    def __init__(self, part: Any, path: Path, sources: Mappings | None = None) -> None:
+        """An array that still lies in one of the `sources`, as encoded numbers do, is not written again."""
         buffers: list[memoryview] = []
 
         def in_band(buffer: pickle.PickleBuffer) -> bool:
@@ -43,24 +57,35 @@ class Spill:
                 buffers.append(buffer.raw())
             return not is_large
 
-        pickled = io.BytesIO()
+        pickled, own = io.BytesIO(), _File(path)
         _Pickler(pickled, protocol=5, buffer_callback=in_band).dump(part)
-        self.extents = []
+        self.extents: list[tuple[_File, slice]] = []
         with writing(), path.open("wb") as file:
             for data in (pickled.getbuffer(), *buffers):
-                self.extents.append(slice(file.tell(), file.tell() + len(data)))
+                if extent := _find(data, sources or {}):
+                    self.extents.append(extent)
+                    continue
+                self.extents.append((own, slice(file.tell(), file.tell() + len(data))))
                 file.write(data)
                 file.write(bytes(-len(data) % ALIGNMENT))
 
-    def apply(self, function: Callable[[Any], Result]) -> Result:
-        with self.path.open("rb") as file:
-            mapping = mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ)
-        pickled, *buffers = (memoryview(mapping)[extent] for extent in self.extents)
-        result = function(pickle.loads(pickled, buffers=buffers))
+    def apply(self, function: Callable[[Any, Mappings], Result]) -> Result:
+        mappings = {file: file.mapped() for file in {file for file, _ in self.extents}}
+        pickled, *buffers = (memoryview(mappings[file])[extent] for file, extent in self.extents)
+        result = function(pickle.loads(pickled, buffers=buffers), mappings)
         if hasattr(mmap, "MADV_DONTNEED"):
-            # A result may be a view that keeps the mapping alive; its pages must not stay resident.
-            mapping.madvise(mmap.MADV_DONTNEED)
+            # A result may be a view that keeps a mapping alive; its pages must not stay resident.
+            for mapping in mappings.values():
+                mapping.madvise(mmap.MADV_DONTNEED)
         return result
+
+
+def _find(data: memoryview, sources: Mappings) -> tuple[_File, slice] | None:
+    for file, mapping in sources.items():
+        start = np.frombuffer(data, np.uint8).ctypes.data - np.frombuffer(mapping, np.uint8).ctypes.data
+        if 0 <= start <= len(mapping) - len(data):
+            return file, slice(start, start + len(data))
+    return None
 
 
 class DiskParts(Parts[Part]):
@@ -75,8 +100,11 @@ class DiskParts(Parts[Part]):
         self.room = budget.room
 
     def map(self, function: Callable[[Part], Result]) -> Iterator[Result]:
+        return self._map(lambda part, _: function(part))
+
+    def _map(self, function: Callable[[Part, Mappings], Result]) -> Iterator[Result]:
         def run(spill: Spill) -> Result:
-            return spill.apply(lambda part: function(self.prepare(part)))
+            return spill.apply(lambda part, mappings: function(self.prepare(part), mappings))
 
         return map_ahead(run, self.spills, self.budget.threads)
 
@@ -84,7 +112,7 @@ class DiskParts(Parts[Part]):
         return DiskParts(self.spills, self.scratch, self.budget, lambda part: function(self.prepare(part)))
 
     def store(self, function: Callable[[Part], Result]) -> "DiskParts[Result]":
-        spills = self.map(lambda part: Spill(function(part), self.scratch.new_path()))
+        spills = self._map(lambda part, mappings: Spill(function(part), self.scratch.new_path(), mappings))
         return DiskParts(list(spills), self.scratch, self.budget)
 
 

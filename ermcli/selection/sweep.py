@@ -40,9 +40,7 @@ def with_penalty(keywords: dict[str, Any]) -> tuple[dict[str, Any], list[str]]:
 def for_many_fits(options: Options, fits: int) -> Options:
     """Each fit stops at the first point that certifies, or else at its share of the time limit."""
     if options.loss and find_loss(options.loss) is ZeroOne:
-        from ermcli.solve.nonconvex.zero_one import SWEEP_SHARE
-
-        options = options.with_solving(time_limit=options.settings.time_limit / fits / SWEEP_SHARE)
+        options = options.with_solving(time_limit=options.settings.time_limit / fits)
     return options.with_solving(sweep=True)
 
 

@@ -67,11 +67,12 @@ class Scaling:
 
     def rescaled(self, sums: Array, columns: Array | slice = slice(None)) -> Array:
         """Turn sums over rows of [x, 1]·anything, along the first axis, into sums of [z, 1]·anything."""
-        flat = sums.reshape(len(sums), -1)
-        result = np.empty_like(flat)
-        result[-1] = flat[-1]
-        result[:-1] = (flat[:-1] - self.centre[columns, None] * flat[-1]) / self.scale[columns, None]
-        return result.reshape(sums.shape)
+        result = np.empty_like(sums)
+        result[-1] = sums[-1]
+        result[:-1] = (
+            (sums[:-1] - np.multiply.outer(self.centre[columns], sums[-1])).T / self.scale[columns]
+        ).T
+        return result
 
     def design(self, features: Matrix, columns: Array) -> Array:
         """[z, 1] written out, for features that hold just these columns."""

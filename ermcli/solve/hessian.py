@@ -111,21 +111,19 @@ class Hessian:
     def operator(self, dense_width: int) -> Operator:
         scaling, columns, places, mass = self.scaling, self.columns, self.places, self.mass
         parts = self.rows.view(self._on_curved(lambda part: part))
-        centre, scale = scaling.centre[columns], scaling.scale[columns]
+        narrow = scaling.restricted(columns)
 
         def times(vector: Array) -> Array:
             spread = np.zeros((len(columns) + 1) * scaling.classes)
             spread[places] = vector
-            shaped = scaling.shaped(spread)
-            weights = (shaped[:-1].T / scale).T
-            intercept = shaped[-1] - centre @ weights
+            weights, intercept = narrow.block_weights(spread)
             sums = parts.total(
                 lambda part: column_sums(part.features, part.bent(part.features.times(weights) + intercept))
             )
-            return scaling.rescaled(sums, columns).ravel()[places] / mass
+            return narrow.rescaled(sums).ravel()[places] / mass
 
         count, cells, diagonal = parts.total(
-            lambda part: (len(part.weight), part.features.cells, _diagonal(part, centre, scale))
+            lambda part: (len(part.weight), part.features.cells, _diagonal(part, narrow.centre, narrow.scale))
         )
         diagonal = np.maximum(diagonal.ravel()[places], 0.0) / mass
         few_rows = count * scaling.classes

@@ -58,6 +58,17 @@ def test_spilled_numbers_are_mapped_not_copied(write, on_disk):
         assert list(table.parts.map(lambda chunk: chunk.numbers.flags.writeable)) == [False]
 
 
+def test_encoding_does_not_write_unchanged_numbers_again(write, on_disk, monkeypatch):
+    monkeypatch.setattr(Budget, "piece_bytes", 10**7)
+    rows = "".join(f"{at}.5,{at % 7}.25,1.5,2.5,3.5,4.5,5.5,6.5,{at % 5}.5\n" for at in range(20_000))
+    with open_table(write("a,b,c,d,e,f,g,h,y\n" + rows), use=ColumnOptions()) as table:
+        (folder,) = on_disk.iterdir()
+        parsed = sum(file.stat().st_size for file in folder.iterdir())
+        blocks = encode(table, learn_encoding(table, ColumnOptions()))
+        assert sum(file.stat().st_size for file in folder.iterdir()) < 1.5 * parsed
+        assert blocks.total(lambda block: block.features.dense[:, 0].sum()) == 20_000**2 / 2
+
+
 def test_full_disk(write, on_disk, monkeypatch):
     path, real_open = write(TEXT), Path.open
 

@@ -24,7 +24,6 @@ from ermcli.solve.restraint import build_restraint
 from ermcli.solve.solver import Solver
 from ermcli.solve.start import feasible_weights
 
-SWEEP_SHARE = 1 / 30  # of the time limit, for one fit of many
 BRANCHING_SHARE = 0.8  # of the time left; if that gives no proof, the rest goes to searching
 PACKING_SHARE = 0.2
 LAST_RESTARTS = 10  # once branching has no more to offer
@@ -41,7 +40,7 @@ class ZeroOneSolver:
 
     def solve(self, lam: float, start: Solution | None = None) -> Solution:
         problem, settings, scaling = self.problem, self.settings, self.data.scaling
-        deadline = Deadline(settings.time_limit * (SWEEP_SHARE if settings.sweep else 1.0))
+        deadline = Deadline(settings.time_limit)
         tally = Tally(problem, self.data, self._rows, lam)
         search = Search(tally, settings, deadline)
         with suppress(OutOfTime):
