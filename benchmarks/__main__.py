@@ -6,14 +6,21 @@ python -m benchmarks lasso     # the rows whose name holds this text
 
 import itertools
 import sys
+from collections.abc import Iterator
 
-from benchmarks import commands, fits
+from benchmarks import commands
+
+
+def fit_results(wanted: str) -> Iterator[tuple]:
+    from benchmarks import fits  # late, since a command's peak memory starts from that of this process
+
+    yield from fits.results(wanted)
 
 
 def main(wanted: str = "") -> None:
     print("| Work | erm s | MB | Peer | s | MB | Peer's excess | Speed-up | Target |")
     print("|---|--:|--:|---|--:|--:|--:|--:|--:|")
-    for name, target, found in itertools.chain(commands.results(wanted), fits.results(wanted)):
+    for name, target, found in itertools.chain(commands.results(wanted), fit_results(wanted)):
         own = found.pop("erm")
         first = f"{name} | {own.seconds:.3g} | {own.peak / 1e6:.0f}"
         for peer, result in found.items():

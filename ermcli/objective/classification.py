@@ -101,6 +101,10 @@ class Logistic(CurveLoss):
 
         return cp.logistic(unit * t)
 
+    def freedom(self, scores: Array, target: Array, multipliers: Array, width: float) -> Array:
+        size = np.abs(multipliers)  # the curvature again, with no exponential to work out
+        return size * (1 - size)
+
     def probability(self, scores: Array) -> Array:
         return sigmoid(scores)
 

@@ -174,15 +174,17 @@ class _Stage:
         return placed and self.band <= min(self.risk.count / 2, self.risk.gatherable)
 
     def suits_interior(self, last_resort: bool) -> bool:
-        """Conjugate gradients suffer in the interior, so they go there only when the steps here crawl."""
+        """Where that takes a large factorisation, it is worth it only if the steps here crawl."""
         placed = self.gap <= 0.05 * self.objective or last_resort
         return placed and (last_resort or self.near <= 3 * self.support) and (self.direct or self.steps >= 10)
 
     @property
     def narrowing(self) -> float:
-        """Conjugate gradients suffer from narrowing too, so there the multipliers work while they can."""
-        if self.direct or self.gap > 1e-3 * self.objective:
-            return 10 if self.direct and self.steps <= 1 else 4
+        """Conjugate gradients suffer from narrowing, so there the multipliers work while they can."""
+        if self.direct:
+            return 10 if self.steps <= 1 else 4
+        if self.last_gap == np.inf:
+            return 4 if self.steps <= 4 else 2
         return 1 if self.measure.unrest < self.last_unrest / 2.5 else 2
 
 
@@ -210,7 +212,10 @@ def _in_band(task: Task, candidate: Candidate, stage: _Stage, effort: Effort) ->
 def _through_interior(task: Task, candidate: Candidate, effort: Effort) -> Candidate | None:
     """The candidate carried near the optimum by interior-point steps, where they apply and succeed."""
     risk = task.risk
-    if risk.loss.kinks(np.ones(1)) is None or not risk.count:
+    size = int(1.5 * task.support(candidate.theta).sum()) if chooses_columns(task) else len(task.everything)
+    # Conjugate gradients cannot cope with the interior's equations.
+    solvable = _is_direct(task, candidate) or risk.holds_gram(size, stiff=True)
+    if risk.loss.kinks(np.ones(1)) is None or not (risk.count and solvable):
         return None
     if not risk.rows.in_memory:
         if risk.count > risk.gatherable:

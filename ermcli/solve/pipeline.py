@@ -73,7 +73,7 @@ def _candidates(
         progress.report(f"Solving the reduced problem with {solver}")
         if reduced := _reduced_in_cvxpy(task, located, solver, insist=settings.solver is not None):
             yield task, reduced, solver
-    if settings.sweep or risk.cells > COSTLY_CELLS:  # else the last digits are cheap
+    if settings.sweep or max(risk.cells, support**2) > COSTLY_CELLS:  # else the last digits are cheap
         yield task, located, OWN_SOLVER
     check_finite(polished := polish(task, located))
     yield task, polished, OWN_SOLVER

@@ -98,6 +98,15 @@ def test_sparse_is_no_worse_than_liblinear(loss, penalty):
     assert theirs * (1 - 1e-6) <= Solver(given).solve(1 / 4000).objective <= theirs * (1 + 1e-9)
 
 
+def test_wide_sparse_svm_stays_out_of_the_interior(monkeypatch):
+    """Conjugate gradients would take thousands of iterations for each interior-point step."""
+    monkeypatch.setattr("ermcli.solve.locate.interior_point", None)
+    rng = np.random.default_rng(0)
+    features = (rng.random((1700, 6000)) < 0.004) * 0.2
+    given = problem(features, np.sign(features @ rng.normal(size=6000)), "hinge", "l2", sparse_from=0)
+    assert Solver(given).solve(1e-5).certificate.gap <= 1e-9
+
+
 def test_multinomial_matches_scikit_learn():
     features, signal = table(300, 5)
     target = np.digitize(signal, [-1, 1])
