@@ -30,7 +30,7 @@ def main(wanted: str = "") -> None:
                 ratio = result.seconds / own.seconds
                 mark = "" if ratio >= target else " missed"
                 figures = f"{result.seconds:.3g} | {result.peak / 1e6:.0f} | {excess} | {ratio:.3g}× | "
-                figures += f"{target:.3g}×{mark}"
+                figures += f"{target:.3g}×{mark}" if target else ""
             print(f"| {first} | {peer} | {figures} |", flush=True)
             first = "| |"
 

@@ -87,9 +87,11 @@ def liblinear(table: Table, goal: Goal, tol: float) -> Fitted:
     from sklearn.linear_model import LogisticRegression
 
     if goal.loss == "hinge":
-        return linear_svc(table, goal, tol, 10**7)
+        return linear_svc(table, goal, tol, 10**5)
     settings = {"C": goal.c(table), "tol": tol, "max_iter": 10**4, "fit_intercept": goal.intercept}
-    return _estimator(LogisticRegression(l1_ratio=1, solver="liblinear", **settings), table, goal)
+    return _estimator(
+        LogisticRegression(l1_ratio=1, solver="liblinear", random_state=0, **settings), table, goal
+    )
 
 
 def scikit_learn(table: Table, goal: Goal) -> Fitted:

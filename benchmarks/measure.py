@@ -1,7 +1,7 @@
 """Time and memory."""
 
 import resource
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,9 +12,9 @@ class Result(NamedTuple):
     excess: float | None  # over the certified optimum, relative to it
 
 
-def best_of(run: Callable[[], tuple]) -> tuple:
+def best_of(run: Callable[[], tuple], earlier: Sequence[tuple] = ()) -> tuple:
     """The quickest of up to five runs, fewer if they are slow. Each gives its seconds first."""
-    runs = [run()]
+    runs = [*earlier] or [run()]
     while len(runs) < 5 and sum(seconds for seconds, *_ in runs) < 6:
         runs.append(run())
     return min(runs, key=lambda each: each[0])
