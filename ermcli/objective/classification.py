@@ -1,5 +1,6 @@
 """Losses on classes."""
 
+from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -165,7 +166,7 @@ class Multinomial(ConvexLoss):
         return -self._log_probability(scores)[_own(target)]
 
     def probability(self, scores: Array) -> Array:
-        odds = np.exp(scores - scores.max(axis=1, keepdims=True))
+        odds = np.exp(scores - _row_maxima(scores)[:, None])
         return odds / _row_sums(odds)[:, None]
 
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, Array]:
@@ -176,8 +177,9 @@ class Multinomial(ConvexLoss):
         own = _own(target)
         others = np.maximum(multipliers, 0.0)
         others[own] = 0.0
-        others[own] = -_row_sums(others)
-        return others / np.maximum(-others[own], 1.0)[:, None]
+        total = _row_sums(others)
+        others[own] = -total
+        return others if total.max(initial=0.0) <= 1 else others / np.maximum(total, 1.0)[:, None]
 
     def gap(self, scores: Array, target: Array, multipliers: Array) -> Array:
         """The divergence of the probabilities that the multipliers imply from the model's."""
@@ -209,6 +211,10 @@ class Multinomial(ConvexLoss):
 
 def _own(target: Array) -> tuple[Array, Array]:
     return np.arange(len(target)), target.astype(np.intp)
+
+
+def _row_maxima(values: Array) -> Array:
+    return reduce(np.maximum, values.T) if values.shape[1] < 16 else values.max(axis=1)
 
 
 def _row_sums(values: Array) -> Array:

@@ -141,7 +141,8 @@ class Descender:
         noise = here.curvature * self.task.risk.scaling.rounding(candidate.theta) ** 2 / 16
         stalled = record.length == 1 and record.last_gain / 2 < gain <= 1e-14 * self.objective + 100 * noise
         # At a kink the gap is of the first order in the error and the gain of the second, so it sets no goal.
-        goal = 0.03 * here.unrest if candidate.width else self.goal * self.objective
+        share = 0.03 if record.gains else 1e-3  # what follows a stage relies on its point having moved
+        goal = share * here.unrest if candidate.width else self.goal * self.objective
         return stalled or not gain > goal + noise
 
     def _hopeless(self, record: _Record) -> bool:

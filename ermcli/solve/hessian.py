@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations
 from typing import Any
 
 import numpy as np
@@ -182,19 +183,17 @@ def _assembled(edge: Array, square: Array, across: Array | None = None, corner: 
 
 
 def _class_gram(part: Curved, classes: int) -> Array:
+    """diag(p) − ppᵀ is the sum over pairs of classes of pₖpₗ(eₖ − eₗ)(eₖ − eₗ)ᵀ, in which nothing cancels."""
+    assert part.shares is not None
     width = part.features.width + 1
-    matrix = np.zeros((classes * width, classes * width))
-    for slab in part.slabs(classes * width):
-        assert slab.shares is not None
-        columns = np.vstack([slab.features.to_dense().T, np.ones(len(slab.weight))])
-        spread = (slab.shares.T * np.sqrt(slab.weight))[:, None, :] * columns
-        spread = spread.reshape(classes * width, -1)
-        matrix -= spread @ spread.T
-    # Each row of diag(p) − ppᵀ sums to zero, which gives the diagonal blocks without cancellation.
-    blocks, own = matrix.reshape(classes, width, classes, width), np.arange(classes)
-    blocks[own, :, own] = 0.0
-    blocks[own, :, own] = -blocks.sum(axis=2)
-    return blocks.transpose(1, 0, 3, 2).reshape(matrix.shape)
+    blocks = np.zeros((classes, classes, width, width))
+    for one, other in combinations(range(classes), 2):
+        weight = part.weight * part.shares[:, one] * part.shares[:, other]
+        gram = _assembled(*_gram_pieces(Curved(part.features, weight, None)))
+        blocks[one, other] = blocks[other, one] = -gram
+        blocks[one, one] += gram
+        blocks[other, other] += gram
+    return blocks.transpose(2, 0, 3, 1).reshape(width * classes, -1)
 
 
 def _written_out(part: Curved, scaling: Scaling, columns: Array) -> Array:

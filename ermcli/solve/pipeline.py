@@ -53,7 +53,7 @@ def _candidates(
     hurried = risk.count > size and (settings.sweep or risk.cells > COSTLY_CELLS)
     effort = Effort(goal if hurried else 1e-3 * goal, goal, interior=True)
     if not risk.precise:
-        effort = replace(effort, sample=True, bands=2)
+        effort = replace(effort, sample=True, bands=2 if risk.cells <= 10 * COSTLY_CELLS else 4)
     if risk.loss.saturates and task.restraint.penalty.exempt[: -risk.scaling.classes].any():
         effort = replace(effort, floor=1e-13 * task.objective(start.point))
 
