@@ -115,7 +115,7 @@ def test_error_names_the_flag_that_mends_it(write, variant):
         ("y\n1\n2\n3\n", "no column to predict"),
         ("x,y\n1,no\n2,no\n", "only one class"),
         (b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "binary"),
-        (gzip.compress(CLEAN.encode())[:-12], "Cannot read"),
+        (gzip.compress(CLEAN.encode(), mtime=0)[:-12], "Cannot read"),  # no clock in the test id
         (lzma.compress(CLEAN.encode())[:30] + b"x" * 50, "Cannot read"),
     ],
 )
