@@ -11,7 +11,6 @@ New data is opened with `open_table(data, read_options, encoding)` and goes thro
 or through `data.batches.Batches` when it has no target.
 """
 
-import math
 from collections import Counter
 from dataclasses import asdict, dataclass, fields, replace
 from functools import cached_property
@@ -20,6 +19,7 @@ from typing import Any
 import numpy as np
 
 from ermcli.arrays import Array
+from ermcli.data.checks import is_number, is_text, list_of, optional
 from ermcli.data.limits import MAX_CLASSES, MAX_WEIGHTS
 from ermcli.data.options import MISSING_CHOICES
 from ermcli.errors import DataError
@@ -136,45 +136,29 @@ class Encoding:
         )
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _is_number(value: Any) -> bool:
-    return math.isfinite(value) if type(value) is float else type(value) is int and abs(value) < 1e308
-
-
 def _is_count(value: Any) -> bool:
     return type(value) is int and value >= 0
 
 
-def _list_of(is_valid: Any) -> Any:
-    return lambda value: isinstance(value, list) and all(map(is_valid, value))
-
-
-def _optional(is_valid: Any) -> Any:
-    return lambda value: value is None or is_valid(value)
-
-
 def _is_category(value: Any) -> bool:
-    checks = {"column": _is_text, "levels": _list_of(_is_text), "baseline": _optional(_is_text)}
+    checks = {"column": is_text, "levels": list_of(is_text), "baseline": optional(is_text)}
     return (
         isinstance(value, dict) and value.keys() == checks.keys() and all(checks[k](value[k]) for k in value)
     )
 
 
 _CHECKS = {
-    **dict.fromkeys(("target", "target_reason"), _is_text),
-    **dict.fromkeys(("features", "numeric", "sparse", "notes"), _list_of(_is_text)),
-    **dict.fromkeys(("sample_weight", "offset", "exposure"), _optional(_is_text)),
+    **dict.fromkeys(("target", "target_reason"), is_text),
+    **dict.fromkeys(("features", "numeric", "sparse", "notes"), list_of(is_text)),
+    **dict.fromkeys(("sample_weight", "offset", "exposure"), optional(is_text)),
     **dict.fromkeys(("rows_used", "rows_dropped"), _is_count),
-    "classes": _optional(_list_of(_is_text)),
-    "class_masses": _optional(_list_of(_is_number)),
+    "classes": optional(list_of(is_text)),
+    "class_masses": optional(list_of(is_number)),
     "label_type": LABEL_TYPES.__contains__,
-    "categories": _list_of(_is_category),
-    "fills": _list_of(_is_number),
+    "categories": list_of(_is_category),
+    "fills": list_of(is_number),
     "missing": MISSING_CHOICES.__contains__,
     "exact_levels": lambda value: isinstance(value, bool),
-    "unnamed_width": _optional(_is_count),
-    "mass": _is_number,
+    "unnamed_width": optional(_is_count),
+    "mass": is_number,
 }

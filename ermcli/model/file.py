@@ -4,7 +4,6 @@ import json
 import math
 import os
 import sys
-from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
@@ -13,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from ermcli.arrays import Array
+from ermcli.data.checks import Check, is_number, is_text, list_of, optional
 from ermcli.data.encoding import Encoding
 from ermcli.errors import DataError, ErmError
 from ermcli.model.objective import Objective
@@ -26,7 +26,6 @@ FORMAT = 1
 MAX_MODEL_BYTES = 500_000_000
 
 Kind = TypeVar("Kind", bound=Component)
-Check = Callable[[Any], bool]
 
 
 def json_text(document: Any) -> str:
@@ -145,14 +144,14 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
     }.items():
         if rest.pop(key, None) != expected:
             raise DataError(f"its {key!r} and its encoding do not agree")
-    bias, weights = _bias_and_weights(rest, encoding, _is_number)
+    bias, weights = _bias_and_weights(rest, encoding, is_number)
     deviations = _take(
-        rest, "deviations", lambda value: _list(_is_number)(value) and len(value) == len(weights)
+        rest, "deviations", lambda value: list_of(is_number)(value) and len(value) == len(weights)
     )
-    risks = _take(rest, "risks", _mapping(_is_number_or_null, "empirical", "penalty", "objective"))
+    risks = _take(rest, "risks", _mapping(optional(is_number), "empirical", "penalty", "objective"))
     proof = _take(rest, "certificate", _mapping(lambda _: True))
-    gap, bound = (_take(proof, key, _is_number_or_null) for key in ("gap", "lower_bound"))
-    status, solver = (_take(proof, key, _is_text) for key in ("status", "solver"))
+    gap, bound = (_take(proof, key, optional(is_number)) for key in ("gap", "lower_bound"))
+    status, solver = (_take(proof, key, is_text) for key in ("status", "solver"))
     return {
         "objective": objective,
         "encoding": encoding,
@@ -162,7 +161,7 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         "risks": {name: math.inf if value is None else float(value) for name, value in risks.items()},
         "certificate": Certificate(status, math.inf if gap is None else gap, solver, bound),
         "rows": _take(rest, "rows", _mapping(lambda value: type(value) is int, "used", "dropped")),
-        **{key: _take(rest, key, _list(_is_text)) for key in ("notes", "binding", "na")},
+        **{key: _take(rest, key, list_of(is_text)) for key in ("notes", "binding", "na")},
         "intervals": _intervals(rest, encoding) if "intervals" in rest else None,
         "extras": rest,
     }
@@ -183,10 +182,10 @@ def _intervals(document: dict[str, Any], encoding: Encoding) -> Intervals:
     saved = _take(document, "intervals", is_mapping)
 
     def column(key: str) -> Array:
-        bias, weights = _bias_and_weights(_take(saved, key, is_mapping), encoding, _is_number_or_null)
+        bias, weights = _bias_and_weights(_take(saved, key, is_mapping), encoding, optional(is_number))
         return np.concatenate([bias[None], weights[encoding.order]])
 
-    method = _take(saved, "method", _is_text)
+    method = _take(saved, "method", is_text)
     resamples = _take(saved, "resamples", lambda value: value is None or type(value) is int)
     nonzero = column("nonzero") if "nonzero" in saved else None
     return Intervals(method, column("se"), column("low"), column("high"), nonzero, resamples)
@@ -194,15 +193,15 @@ def _intervals(document: dict[str, Any], encoding: Encoding) -> Intervals:
 
 def _objective(saved: dict[str, Any], classes: list[str]) -> Objective:
     def component(kind: type[Kind]) -> Kind:
-        is_valid: Check = lambda value: value == "inf" or _is_number(value)  # noqa: E731
+        is_valid: Check = lambda value: value == "inf" or is_number(value)  # noqa: E731
         return kind(**{each.name: float(_take(saved, each.name, is_valid)) for each in kind.parameters})
 
-    loss = component(find_loss(_take(saved, "loss", _is_text)))
-    penalty = component(find_penalty(_take(saved, "reg", _is_text)))
+    loss = component(find_loss(_take(saved, "loss", is_text)))
+    penalty = component(find_penalty(_take(saved, "reg", is_text)))
     details = {
         key: _take(saved, key, is_valid) for key, is_valid in _OBJECTIVE_DETAILS.items() if key in saved
     }
-    objective = Objective(loss, penalty, float(_take(saved, "lambda", _is_number)), **details)
+    objective = Objective(loss, penalty, float(_take(saved, "lambda", is_number)), **details)
     if (
         takes_classes(loss) != bool(classes)
         or (loss.kind == "multiclass" and len(classes) < 3)
@@ -224,22 +223,6 @@ def _vector(saved: Any, names: list[str], key: str, is_valid: Check) -> Array:
     return np.array([saved[name] for name in names], dtype=float)
 
 
-def _is_text(value: Any) -> bool:
-    return isinstance(value, str)
-
-
-def _is_number(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= sys.float_info.max
-
-
-def _is_number_or_null(value: Any) -> bool:
-    return value is None or _is_number(value)
-
-
-def _list(is_valid: Check) -> Check:
-    return lambda value: isinstance(value, list) and all(map(is_valid, value))
-
-
 def _mapping(is_valid: Check, *required: str) -> Check:
     return lambda value: (
         isinstance(value, dict) and value.keys() >= {*required} and all(map(is_valid, value.values()))
@@ -248,8 +231,8 @@ def _mapping(is_valid: Check, *required: str) -> Check:
 
 _OBJECTIVE_DETAILS: dict[str, Check] = {
     **dict.fromkeys(("standardize", "intercept"), lambda value: isinstance(value, bool)),
-    "class_weights": _list(lambda value: _is_number(value) and value > 0),
-    "penalty_factors": _mapping(_is_number),
-    "groups": _list(_list(_is_text)),
-    **dict.fromkeys(("nonneg", "nonpos", "constraints"), _list(_is_text)),
+    "class_weights": list_of(lambda value: is_number(value) and value > 0),
+    "penalty_factors": _mapping(is_number),
+    "groups": list_of(list_of(is_text)),
+    **dict.fromkeys(("nonneg", "nonpos", "constraints"), list_of(is_text)),
 }

@@ -73,11 +73,13 @@ def _candidates(
         progress.report(f"Solving the reduced problem with {solver}")
         if reduced := _reduced_in_cvxpy(task, located, solver, insist=settings.solver is not None):
             yield task, reduced, solver
-    if settings.sweep or max(risk.cells, support**2) > COSTLY_CELLS:  # else the last digits are cheap
+    polish_first = not settings.sweep and max(risk.cells, support**2) <= COSTLY_CELLS  # the digits are cheap
+    if not polish_first:
         yield task, located, OWN_SOLVER
     check_finite(polished := polish(task, located))
     yield task, polished, OWN_SOLVER
-    yield task, located, OWN_SOLVER
+    if polish_first:
+        yield task, located, OWN_SOLVER
 
     thorough = replace(TO_THE_LAST_DIGIT, gap=1e-14, interior=True)
     if size <= DENSE_GRAM_SIZE and risk.count * size**2 <= 1e10:

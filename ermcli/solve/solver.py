@@ -13,9 +13,8 @@ from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.data.parts import MemoryParts
 from ermcli.errors import UsageError
-from ermcli.objective.loss import ConvexLoss, Loss
+from ermcli.objective.loss import ConvexLoss
 from ermcli.objective.penalties import NoPenalty
-from ermcli.objective.penalty import Penalty
 from ermcli.solve.condition import Conditioned, condition
 from ermcli.solve.conic import installed_solver
 from ermcli.solve.convex import ConvexSolver
@@ -44,13 +43,6 @@ class Solver:
         )
         with one_blas_thread():
             self.data = data or condition(problem.rows, problem.names, problem.intercept, problem.classes)
-
-    def with_objective(self, loss: Loss | None = None, penalty: Penalty | None = None) -> "Solver":
-        """On the same rows, so the new loss must take the same kind of target."""
-        problem = replace(
-            self.problem, loss=loss or self.problem.loss, penalty=penalty or self.problem.penalty
-        )
-        return Solver(problem, self.settings, self.data)
 
     @cached_property
     def _convex(self) -> ConvexSolver:
