@@ -1,20 +1,10 @@
-"""The compiled inner loop of dual coordinate descent. Importing it loads numba, which is slow."""
-
-from collections.abc import Callable
-
-import numba
+"""The compiled inner loop of dual coordinate descent."""
 
 from ermcli.arrays import Array
+from ermcli.runtime.compiled import compiled
 
 
-def _compiled(function: Callable) -> Callable:
-    try:
-        return numba.njit(cache=True, nogil=True, fastmath={"reassoc", "contract"})(function)
-    except RuntimeError:  # numba found no folder that it may write its cache to
-        return numba.njit(nogil=True, fastmath={"reassoc", "contract"})(function)
-
-
-@_compiled
+@compiled
 def epoch(
     starts: Array,
     columns: Array,
