@@ -17,7 +17,7 @@ from ermcli.api.model import Model
 from ermcli.api.wording import reworded, rewording_errors
 from ermcli.arrays import Array
 from ermcli.data.batches import Batches
-from ermcli.data.read.header import Header
+from ermcli.data.read.header import ABSENT, Header
 from ermcli.errors import DataError, UsageError
 from ermcli.extras import require
 from ermcli.model.options import MODELS
@@ -104,9 +104,9 @@ class _Estimator(BaseEstimator):
         """Where each weight is a column's, `coef_` has every column, with 0 for one that was left out."""
         self.model_, names, weights = model, model.names, model.estimates[1:]
         places = Header(self._columns, "X").find_all(names)
-        if None not in places:
+        if ABSENT not in places:
             names, weights = self._columns, np.zeros((len(self._columns), *model.bias.shape))
-            weights[np.array(places)] = model.estimates[1:]
+            weights[places] = model.estimates[1:]
         self.coef_names_ = np.array(names, dtype=object)
         self.coef_ = np.atleast_2d(weights.T) if model.classes else weights
         self.intercept_ = np.atleast_1d(model.bias) if model.classes else float(model.bias)

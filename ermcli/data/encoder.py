@@ -1,8 +1,6 @@
 """An encoding bound to the columns of one table, which turns its chunks into blocks."""
 
-from collections import Counter
 from dataclasses import replace
-from typing import cast
 
 import numpy as np
 
@@ -15,7 +13,7 @@ from ermcli.data.read.chunk import Chunk, Text
 from ermcli.data.read.counts import fractional_weights, read_counts
 from ermcli.data.read.extract import BoundDerived, Selection
 from ermcli.data.read.findings import Findings
-from ermcli.data.read.header import Header
+from ermcli.data.read.header import ABSENT, Header
 from ermcli.data.read.levels import UNSEEN, Lookup
 from ermcli.data.terms.encoding import Encoding
 from ermcli.data.terms.pieces import Storage, join
@@ -57,7 +55,10 @@ class Encoder:
     def features(self, chunk: Chunk) -> tuple[Matrix, Variables]:
         variables = Variables(chunk, self.binding)
         pieces = [term.transform(variables) for term in self.terms]
-        return join(pieces, variables.count, self.dense_levels, self.is_tall), variables
+        features, rows = join(pieces, variables.count, self.dense_levels, self.is_tall), variables.rows
+        if features.dense.shape == rows.numbers.shape and np.may_share_memory(features.dense, rows.numbers):
+            features = features.with_summary(rows.summary)  # the cells are still those that were read
+        return features, variables
 
     def block(self, chunk: Chunk) -> tuple[Block, Findings]:
         features, variables = self.features(chunk)
@@ -90,10 +91,12 @@ def _select(header: Header, encoding: Encoding, strict: bool, with_target: bool)
     _check_columns(header, encoding, with_target)
     derived_at = {each.name: at for at, each in enumerate(encoding.derived, len(header.names))}
 
-    def find(names: list[str]) -> list[int]:
+    def find(names: list[str]) -> Array:
         if not derived_at:
-            return cast(list[int], header.find_all(names))
-        return [derived_at[name] if name in derived_at else cast(int, header.find(name)) for name in names]
+            return header.find_all(names)
+        return np.array(
+            [derived_at[name] if name in derived_at else header.find(name) for name in names], np.intp
+        )
 
     def optional(name: str | None, is_wanted: bool = True) -> int | None:
         return header.find(name) if name is not None and is_wanted else None
@@ -101,9 +104,9 @@ def _select(header: Header, encoding: Encoding, strict: bool, with_target: bool)
     reads = encoding.reads
     return Selection(
         header.names + list(derived_at),
-        numeric=np.array(find(reads.numbers), dtype=np.intp),
-        categorical=find(reads.levels),
-        sparse=np.array(find(reads.sparse), dtype=np.intp),
+        numeric=find(reads.numbers),
+        categorical=find(reads.levels).tolist(),
+        sparse=find(reads.sparse),
         missing="error" if strict else encoding.missing,
         target=optional(encoding.target, with_target),
         target_is_text=encoding.classes is not None and encoding.label_type != "number",
@@ -112,9 +115,9 @@ def _select(header: Header, encoding: Encoding, strict: bool, with_target: bool)
         exposure=optional(encoding.exposure),
         counts=optional(encoding.counts, with_target),
         trials=optional(encoding.trials, with_target),
-        documents=find(reads.documents),
+        documents=find(reads.documents).tolist(),
         derived=[
-            BoundDerived(each, dict(zip(each.columns, find(each.columns), strict=True)))
+            BoundDerived(each, dict(zip(each.columns, find(each.columns).tolist(), strict=True)))
             for each in encoding.derived
         ],
         target_transform=encoding.target_transform,
@@ -129,15 +132,14 @@ def _check_columns(header: Header, encoding: Encoding, with_target: bool) -> Non
         *((encoding.target, encoding.trials) if with_target else ()),
     )
     absent = [name for name in others if name is not None and header.find(name) is None]
-    if None in used:
-        absent[:0] = [name for name, at in zip(encoding.features, used, strict=True) if at is None]
+    absent[:0] = [encoding.features[at] for at in np.flatnonzero(used == ABSENT)]
     if absent:
         raise DataError(
             f"{header.file} lacks {counted(len(absent), 'column')} that the model needs: {named(absent)}. "
             f"It has {named(header.names)}."
         )
-    if len(set(used)) < len(used):
-        name = header.names[Counter(used).most_common(1)[0][0] or 0]
+    if (uses := np.bincount(used, minlength=1)).max() > 1:
+        name = header.names[uses.argmax()]
         raise DataError(
             f"Column {quoted(name)} of {header.file} matches two of the model's. Use their exact names."
         )

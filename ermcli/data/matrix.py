@@ -1,7 +1,7 @@
 """A feature matrix: dense columns, then sparse ones, then the ramps of curves and surfaces."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -10,16 +10,21 @@ import numpy as np
 from ermcli.arrays import Array
 from ermcli.data.joint_levels import JointLevels
 from ermcli.data.ramps import Ramps
+from ermcli.data.summary import ColumnSummary
 
 SPARSE_PRODUCT_OVERHEAD = 1e7  # in dense multiplications
 CACHED_CELLS = 100_000  # a copy of this many stays in the processor's cache
+
+
+def _is_constant(weight: Array) -> bool:
+    return bool(len(weight) and weight[0] == weight[-1] and (weight == weight[0]).all())
 
 
 def weighted_gram(values: Array, weight: Array | None) -> Array:
     """Σ weight·vvᵀ over the rows v, as a product that BLAS knows to be symmetric."""
     if weight is None:
         return values.T @ values
-    if len(weight) and weight[0] == weight[-1] and (weight == weight[0]).all():
+    if _is_constant(weight):
         return weight[0] * (values.T @ values)
     rooted = values * np.sqrt(weight)[:, None]
     return rooted.T @ rooted
@@ -51,6 +56,13 @@ class Matrix:
     dense: Array  # float64 in either memory order; never written to, since it may be the user's own
     stored: Any = None  # the sparse columns: a SciPy CSR array of float64, JointLevels or None
     ramps: Ramps | None = None
+    # Of `dense`, if it is known without a pass. `replace` forgets it.
+    summary: ColumnSummary | None = field(default=None, init=False, repr=False, compare=False)
+
+    def with_summary(self, summary: ColumnSummary) -> "Matrix":
+        known = replace(self)
+        object.__setattr__(known, "summary", summary)
+        return known
 
     def __len__(self) -> int:
         return len(self.dense)
@@ -106,6 +118,13 @@ class Matrix:
         """No copy, but SciPy's checks take as long as a small product."""
         return self.sparse.T
 
+    def sums(self, weight: Array) -> Array:
+        """Σ weight·x down each column."""
+        if self.summary is None or not _is_constant(weight):
+            return self.transposed_times(weight)
+        others = Matrix(self.dense[:, :0], self.stored, self.ramps).transposed_times(weight)
+        return np.append(weight[0] * self.summary.sums, others)
+
     def squares(self, weight: Array | None) -> Array:
         """Σ weight·x² down each column."""
         if self.ramps:
@@ -113,7 +132,7 @@ class Matrix:
             return np.concatenate([self._plain.squares(weight), own])
         dense, sparse = self.dense, self.stored
         if weight is None:
-            squares = np.einsum("ij,ij->j", dense, dense)
+            squares = self.summary.squares if self.summary else np.einsum("ij,ij->j", dense, dense)
         else:
             squares = np.einsum("ij,ij,i->j", dense, dense, weight)
         if sparse is None:

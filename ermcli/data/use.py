@@ -10,7 +10,7 @@ from ermcli.data.read.cells import NONE, Kind, Notation
 from ermcli.data.read.formats.base import Source
 from ermcli.data.read.formats.heading import Expected
 from ermcli.data.read.formats.layout import INDEX_NAMES, Layout
-from ermcli.data.read.header import Header
+from ermcli.data.read.header import ABSENT, Header
 from ermcli.data.read.levels import level_of_gaps
 from ermcli.data.schema.roles import assign_roles
 from ermcli.data.terms.category import categories_in
@@ -123,16 +123,16 @@ def _spelled(encoding: Encoding) -> list[str]:
 
 
 def _positions(header: Header, names: list[str]) -> set[int]:
-    return {position for position in header.find_all(names) if position is not None}
+    return set(header.find_all(names).tolist()) - {ABSENT}
 
 
 def _order(source: Source, first: Source) -> list[int] | None:
     if source.columns == first.columns and source.open_ended == first.open_ended:
         return None
     own = Header(source.columns, source.name)
-    found = own.find_all(first.columns)
-    order = [position for position in found if position is not None]
-    lacking = [name for name, position in zip(first.columns, found, strict=True) if position is None]
+    found = own.find_all(first.columns).tolist()
+    order = [position for position in found if position != ABSENT]
+    lacking = [name for name, position in zip(first.columns, found, strict=True) if position == ABSENT]
     extra = own.at(sorted(set(range(len(source.columns))) - set(order)))
     if lacking or extra or len(order) != len(source.columns) or source.open_ended != first.open_ended:
         faults = [f"{verb} {named(names)}" for verb, names in (("lacks", lacking), ("adds", extra)) if names]

@@ -126,7 +126,7 @@ def _codes(category: Category, grid: LevelGrid) -> Array:
 
 
 def _ends(column: Numbers | SparseNumbers, deviations: Array | None) -> Array:
-    if isinstance(column, Numbers) and column.ranges:
+    if isinstance(column, Numbers) and column.ranges is not None:
         return np.array(column.ranges[0])
     deviation = 1.0 if deviations is None else deviations[0]
     return column.fills[0] + ASSUMED_DEVIATIONS * deviation * np.array([-1.0, 1.0])

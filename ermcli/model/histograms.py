@@ -82,12 +82,13 @@ def level_spread(category: Category, shares: Array) -> LevelSpread:
 
 
 def _distinct(values: Array, masses: Array) -> tuple[Array, Array]:
-    order = values.argsort()
-    values = values[order]
+    if (masses == masses[:1]).all():  # sorting alone is several times quicker
+        values = np.sort(values)
+    else:
+        order = values.argsort()
+        values, masses = values[order], masses[order]
     starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
-    return values[starts], masses[order] if len(starts) == len(values) else np.add.reduceat(
-        masses[order], starts
-    )
+    return values[starts], masses if len(starts) == len(values) else np.add.reduceat(masses, starts)
 
 
 def _pooled(values: Array, masses: Array) -> tuple[Array, Array]:

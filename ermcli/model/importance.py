@@ -33,6 +33,8 @@ def score_weights(model: FittedModel) -> Array:
 
 def over_scores(values: Array) -> Array:
     """The root mean square along the last axis."""
+    if values.shape[-1] == 1:
+        return np.abs(values[..., 0])
     return np.hypot.reduce(values, axis=-1, initial=0.0) / np.sqrt(values.shape[-1])
 
 

@@ -7,14 +7,16 @@ algorithm for computing sample variances".
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.encoder import Encoder
-from ermcli.data.read.chunk import Chunk, Text, column_sums
+from ermcli.data.read.chunk import Chunk, Text
 from ermcli.data.read.table import Table
+from ermcli.data.summary import ColumnSummary
 from ermcli.data.terms.category import Category, categories_in
 from ermcli.data.terms.pieces import join
 from ermcli.data.terms.term import Term
@@ -74,7 +76,7 @@ class Profiler:
     def of(model: FittedModel, only_leading: bool = False) -> "Profiler":
         """The model's own importances choose the variables whose spreads are wanted."""
         weights, encoding = score_weights(model), model.encoding
-        leading = list(placed(model, np.argsort(-importances(model), kind="stable")[:DETAILED_TERMS]))
+        leading = list(placed(model, _leading(importances(model))))
         start = next((span.start for term, span in encoding.spans() if term.reads.sparse), 0)
         categories = {each.variable: each for place in leading for each in categories_in(place.term)}
         wanted = np.zeros(len(weights), dtype=bool)
@@ -122,15 +124,19 @@ class Profiler:
             sizes.append(over_scores(weights) * deviations if is_run else over_scores(deviations[None]))
             means.append(weights * moments.mean[:, None] if is_run else moments.mean[None])
         labels, found, mean = term_labels(model), np.concatenate(sizes), np.concatenate(means)
-        leading = np.argsort(-found, kind="stable")[:DETAILED_TERMS].tolist()
+        leading = _leading(found).tolist()
         # A row's reasons need every term's mean, and the encoding has only the plain columns'.
-        others = {term.label for term, _ in self.terms if not isinstance(term, PlainRun)}
-        with_means = dict.fromkeys([*leading, *(at for at, label in enumerate(labels) if label in others)])
+        ends = accumulate(map(len, sizes))
+        others = [
+            end - 1 for (term, _), end in zip(self.terms, ends, strict=True) if not isinstance(term, PlainRun)
+        ]
+        with_means = dict.fromkeys([*leading, *others])
+        kept = range(len(labels)) if self.wanted is None else others
         spreads = map(Sketch.spread, measures.sketches, [*self.numbers, *self.sparse])
         return Profile(
             measures.rows,
-            labels,
-            found.tolist(),
+            [labels[at] for at in kept],
+            found[kept].tolist(),
             [TermMean(labels[at], mean[at].tolist()) for at in with_means],
             list(filter(None, spreads)),
             [
@@ -144,20 +150,23 @@ def with_profile(model: FittedModel, table: Table) -> FittedModel:
     """From the training table, or from a sample of a large one."""
     encoding, is_reweighted = model.encoding, bool(model.objective.class_weights)
     # The model's deviations are those of all the rows, so a plain column's importance is known already.
-    others = {term.label for term in encoding.terms if not isinstance(term, PlainRun)}
+    has_others = not all(isinstance(term, PlainRun) for term in encoding.terms)
     profiler = Profiler.of(model, only_leading=not is_reweighted)
-    stride = -(-table.rows // (SAMPLE_ROWS if others or is_reweighted else HISTOGRAM_ROWS))
+    stride = -(-table.rows // (SAMPLE_ROWS if has_others or is_reweighted else HISTOGRAM_ROWS))
     binding = Encoder(table.header, encoding, False, table.rows, False, table.date_format).binding
     measure = partial(_measure_sample, profiler=profiler, binding=binding)
     measures = table.parts.total(partial(measure, stride=stride), merged)
     if (measures := measures or table.parts.total(partial(measure, stride=1), merged)) is None:
         return model
-    profile = profiler.profile(model, measures)
-    if not is_reweighted:
-        kept = [at for at, label in enumerate(profile.terms) if label in others] if others else []
-        terms, sizes = [profile.terms[at] for at in kept], [profile.importances[at] for at in kept]
-        profile = replace(profile, terms=terms, importances=sizes)
-    return replace(model, profile=profile)
+    return replace(model, profile=profiler.profile(model, measures))
+
+
+def _leading(sizes: Array) -> Array:
+    """The positions of the largest, from the largest down. Ties go by position."""
+    count = min(DETAILED_TERMS, len(sizes))
+    least = -np.partition(-sizes, count - 1)[count - 1]
+    candidates = np.flatnonzero(~(sizes < least))
+    return candidates[np.argsort(-sizes[candidates], kind="stable")[:count]]
 
 
 def _measure_sample(chunk: Chunk, profiler: Profiler, binding: Binding, stride: int) -> Measures | None:
@@ -179,7 +188,7 @@ def _rows_of(chunk: Chunk, rows: Array) -> Chunk:
         chunk,
         lines=rows,  # no message needs them, since the fit has passed every cell
         numbers=numbers,
-        sums=column_sums(numbers),
+        summary=ColumnSummary.of(numbers),
         singles={at: taken(column) for at, column in chunk.singles.items()},
         sparse=None if chunk.sparse is None else chunk.sparse[rows],
         share=None if chunk.share is None else chunk.share[rows],

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import ermcli
-from ermcli.data.schema.statistics import extremes
+from ermcli.data.summary import ColumnSummary
 from ermcli.errors import DataError
 from tests.data.helpers import load
 
@@ -91,12 +91,14 @@ def test_far_numbers_in_new_data_are_counted_or_refused():
 
 
 @pytest.mark.parametrize("order", ["C", "F"])
-@pytest.mark.parametrize("shape", [(1, 3), (1025, 1), (1001, 7), (5, 2000)])
-def test_extremes(shape, order):
+@pytest.mark.parametrize("shape", [(1, 3), (1025, 1), (1001, 7), (5, 2000), (9001, 50), (70, 15_000)])
+def test_column_summary(shape, order):
     numbers = np.random.default_rng(0).normal(size=shape).copy(order)
-    numbers[1::3] = np.nan
+    numbers[1::3, 1::2] = np.nan
     numbers[-1] = 9
-    np.testing.assert_array_equal(extremes(numbers), [np.nanmin(numbers, 0), np.nanmax(numbers, 0)])
+    found = ColumnSummary.of(numbers)
+    np.testing.assert_array_equal([found.lows, found.highs], [np.nanmin(numbers, 0), np.nanmax(numbers, 0)])
+    np.testing.assert_allclose([found.sums, found.squares], [numbers.sum(0), (numbers**2).sum(0)], atol=1e-10)
 
 
 def test_counted_rows_with_a_level_each_are_no_identifiers():

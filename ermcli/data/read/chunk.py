@@ -11,9 +11,9 @@ from ermcli.arrays import Array
 from ermcli.data.limits import MOST_ADDED_CELLS
 from ermcli.data.read.cells import Kind, Notation, spell
 from ermcli.data.read.typed import read_cell
+from ermcli.data.summary import ColumnSummary
 
 NO_COLUMNS = np.empty(0, dtype=np.intp)
-REDUCED_AT_ONCE = 1_024  # NumPy reduces along short rows several times slower than along long ones
 
 
 @dataclass(frozen=True)
@@ -95,7 +95,7 @@ class Chunk:
     lines: Array | range  # each row's number in its origin
     numbers: Array  # rows × columns of float64; NaN is a gap
     number_columns: Array
-    sums: Array  # of each column of `numbers`: finite only if the column has no gap and no infinity
+    summary: ColumnSummary  # of `numbers`
     singles: dict[int, Array | Text]  # text, and numbers that are not features
     sparse: Any = None  # a CSR array of finite numbers
     sparse_columns: Array = field(default_factory=lambda: NO_COLUMNS)
@@ -128,7 +128,7 @@ class Chunk:
                 self,
                 lines=self.lines[run],
                 numbers=self.numbers[run],
-                sums=column_sums(self.numbers[run]),
+                summary=ColumnSummary.of(self.numbers[run]),
                 singles={
                     at: x[run].compacted() if isinstance(x, Text) else x[run]
                     for at, x in self.singles.items()
@@ -150,14 +150,14 @@ class Chunk:
         column = self.column(position)
         return column if isinstance(column, Text) else Text.of_numbers(column)
 
-    def matrix(self, positions: Array) -> tuple[Array, Array]:
-        """These columns as numbers, NaN for anything else, and their sums. A view where possible."""
+    def matrix(self, positions: Array) -> tuple[Array, ColumnSummary]:
+        """These columns as numbers, NaN for anything else, and their summary. A view where possible."""
         if len(positions) == 1 and isinstance(single := self.singles.get(positions[0]), np.ndarray):
-            return single[:, None], column_sums(single[:, None])
+            return single[:, None], ColumnSummary.of(single[:, None])
         found, slots = locate(positions, self.number_columns)
         if found.all():
             run = as_run(slots)
-            return self.numbers[:, run], self.sums[run]
+            return self.numbers[:, run], self.summary[run]
         matrix = np.empty((len(self), len(positions)), order="F")
         matrix[:, found] = self.numbers[:, slots[found]]
         stored, slots = locate(positions, self.sparse_columns)
@@ -166,7 +166,7 @@ class Chunk:
         for index in np.flatnonzero(~found & ~stored):
             column = self.singles[positions[index]]
             matrix[:, index] = column.numbers[column.codes] if isinstance(column, Text) else column
-        return matrix, column_sums(matrix)
+        return matrix, ColumnSummary.of(matrix)
 
 
 def locate(wanted: Array, held: Array) -> tuple[Array, Array]:
@@ -182,22 +182,3 @@ def as_run(indices: Array) -> Array | slice:
     if len(indices) and (np.diff(indices) == 1).all():
         return slice(int(indices[0]), int(indices[-1]) + 1)
     return indices
-
-
-def column_sums(matrix: Array) -> Array:
-    # einsum is as quick as BLAS here and starts no threads of its own.
-    with np.errstate(invalid="ignore", over="ignore"):
-        return np.einsum("ij->j", matrix)
-
-
-def extremes(numbers: Array) -> tuple[Array, Array]:
-    """Each column's least and greatest value, gaps aside."""
-    count, width = numbers.shape
-    fold = REDUCED_AT_ONCE // max(width, 1)
-    lows = highs = numbers
-    if width and numbers.flags.c_contiguous and 1 < fold < count:
-        folded, rest = numbers[: count - count % fold].reshape(-1, fold * width), numbers[-fold:]
-        lows, highs = (
-            np.vstack([end.reduce(folded).reshape(fold, width), rest]) for end in (np.fmin, np.fmax)
-        )
-    return np.fmin.reduce(lows, initial=np.inf), np.fmax.reduce(highs, initial=-np.inf)

@@ -10,8 +10,9 @@ import numpy as np
 from ermcli.arrays import Array
 from ermcli.data.read.arithmetic import FUNCTIONS
 from ermcli.data.read.cells import NONE, TRUTH, Kind
-from ermcli.data.read.chunk import Chunk, Text, as_run, column_sums, locate
+from ermcli.data.read.chunk import Chunk, Text, as_run, locate
 from ermcli.data.read.derived import Derived
+from ermcli.data.summary import ColumnSummary
 from ermcli.data.wording import quoted
 from ermcli.errors import DataError
 
@@ -59,7 +60,7 @@ class Rows:
     kept: Array | slice  # positions in the chunk
     count: int
     numbers: Array  # the numeric columns, and the sparse ones too if the chunk holds them dense
-    sums: Array  # of `numbers`
+    summary: ColumnSummary  # of `numbers`
     sparse: Any
     texts: list[Text]  # the categorical columns, then the documents
     target: Any  # Text or numbers, or None if it was not asked for
@@ -92,11 +93,11 @@ def extract(chunk: Chunk, selection: Selection) -> Rows:
     stored, slots = locate(selection.sparse, chunk.sparse_columns)
     is_sparse = len(stored) and stored.all()
     positions = selection.numeric if is_sparse else np.concatenate([selection.numeric, selection.sparse])
-    numbers, sums = cells.matrix(positions)
+    numbers, summary = cells.matrix(positions)
     text_positions = [*selection.categorical, *selection.documents]
     texts = list(map(chunk.text, text_positions))
     if selection.missing != "mean":
-        for slot in np.flatnonzero(np.isnan(sums)):
+        for slot in np.flatnonzero(np.isnan(summary.sums)):
             cells.gaps(np.isnan(numbers[:, slot]), positions[slot])
         for position, text in zip(text_positions, texts, strict=True):
             cells.gaps((text.kinds == Kind.EMPTY)[text.codes], position)
@@ -106,14 +107,15 @@ def extract(chunk: Chunk, selection: Selection) -> Rows:
         sparse = chunk.sparse if whole else chunk.sparse[:, slots]
 
     if cells.live.all():
-        return Rows(slice(None), len(chunk), numbers, sums, sparse, texts, target, weight, offset)
+        return Rows(slice(None), len(chunk), numbers, summary, sparse, texts, target, weight, offset)
     kept = np.flatnonzero(cells.live)
     run = as_run(kept)
-    numbers = numbers[run]
+    is_by_column = numbers.flags.f_contiguous and run is kept  # plain indexing would transpose it, slowly
+    numbers = numbers.T.take(kept, axis=1).T if is_by_column else numbers[run]
     sparse, target, weight, offset = (None if x is None else x[run] for x in (sparse, target, weight, offset))
     texts = [text[kept] for text in texts]
-    sums = column_sums(numbers)
-    return Rows(kept, len(kept), numbers, sums, sparse, texts, target, weight, offset, cells.dropped)
+    summary = ColumnSummary.of(numbers)
+    return Rows(kept, len(kept), numbers, summary, sparse, texts, target, weight, offset, cells.dropped)
 
 
 class _Cells:
@@ -170,15 +172,17 @@ class _Cells:
         self.gaps(np.isnan(values), position)
         return values
 
-    def matrix(self, positions: Array) -> tuple[Array, Array]:
-        numbers, sums = self.chunk.matrix(positions)
-        for slot in np.flatnonzero(~np.isfinite(sums)):
+    def matrix(self, positions: Array) -> tuple[Array, ColumnSummary]:
+        numbers, summary = self.chunk.matrix(positions)
+        has_text = False
+        for slot in np.flatnonzero(~np.isfinite(summary.sums)):
             position = int(positions[slot])
             if isinstance(text := self.chunk.singles.get(position), Text):
                 numbers[:, slot] = self._numbers_of(text, position)  # a copy, since it came from text
+                has_text = True
             complaint = "the number is infinite. Correct it, or empty the cell to make it a gap."
             self.refuse(np.isinf(numbers[:, slot]), position, complaint)
-        return numbers, sums
+        return numbers, ColumnSummary.of(numbers) if has_text else summary
 
     def _numbers_of(self, text: Text, position: int) -> Array:
         numbers = text.numbers.copy()

@@ -9,8 +9,11 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.options import Names
+from ermcli.data.read.chunk import as_run
 from ermcli.data.wording import named, quoted
 from ermcli.errors import DataError, UsageError, suggestion
+
+ABSENT = -1
 
 
 def loose(name: str) -> str:
@@ -39,6 +42,9 @@ class Header:
         return positions
 
     def find(self, name: str) -> int | None:
+        for end in (len(self.names) - 1, 0):  # where a target usually is, which spares a wide table its index
+            if self.names[end : end + 1] == [name]:
+                return end
         if name in self._exact:
             return self._exact[name]
         matches = self._loose.get(loose(name), [])
@@ -46,15 +52,17 @@ class Header:
             raise DataError(f"{quoted(name)} could be any of {named(self.at(matches))} in {self.file}.")
         return matches[0] if matches else None
 
-    def find_all(self, names: list[str]) -> list[int | None]:
+    def find_all(self, names: list[str]) -> Array:
+        """Their positions, or ABSENT."""
         # A wide table nearly always has the model's columns side by side, and this needs no lookups.
         for start in (0, 1):
             if self.names[start : start + len(names)] == names:
-                return list(range(start, start + len(names)))
-        return list(map(self.find, names))
+                return np.arange(start, start + len(names))
+        return np.array([ABSENT if at is None else at for at in map(self.find, names)], dtype=np.intp)
 
     def at(self, positions: Sequence[int] | Array) -> list[str]:
-        return [self.names[position] for position in np.asarray(positions, dtype=int).tolist()]
+        run = as_run(np.asarray(positions, dtype=int))
+        return self.names[run] if isinstance(run, slice) else [self.names[at] for at in run.tolist()]
 
     def one(self, name: str | int, flag: str) -> int:
         """The column with this name, or else with this 1-based number."""

@@ -120,7 +120,7 @@ class TypeCounts:
 def count_types(chunk: Chunk) -> TypeCounts:
     others, spellings = {}, {}
     columns = dict(chunk.singles)
-    for slot in np.flatnonzero(~np.isfinite(chunk.sums)):
+    for slot in np.flatnonzero(~np.isfinite(chunk.summary.sums)):
         columns[int(chunk.number_columns[slot])] = chunk.numbers[:, slot]
     for position, column in columns.items():
         counts = np.zeros(len(Kind), dtype=int)

@@ -33,11 +33,11 @@ _WORD_BREAK = re.compile(r"[^\w#]+|_|(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)")
 
 def find_identifiers(table: Table, candidates: Array, asked_for: frozenset[int]) -> list[int]:
     """Columns of distinct whole numbers whose name marks them. Only those so named are read."""
-    names, positions = table.names, [p for p in candidates.tolist() if p not in asked_for]
-    stems = [names[position].rstrip("0123456789") for position in positions]
+    candidates = candidates[candidates < len(table.names)]  # a derived variable is asked for
+    stems = [name.rstrip("0123456789") for name in table.header.at(candidates)]
     marks = set(filter(_is_marked, set(stems)))  # a wide table's names mostly differ only in their numbers
-    marked = (position for position, stem in zip(positions, stems, strict=True) if stem in marks)
-    return [position for position in marked if _is_distinct_and_whole(table, position)]
+    marked = candidates[np.flatnonzero(list(map(marks.__contains__, stems)))].tolist() if marks else []
+    return [at for at in marked if at not in asked_for and _is_distinct_and_whole(table, at)]
 
 
 def identifier_notes(table: Table, positions: list[int], flag: str) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import KW_ONLY, dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -12,6 +13,13 @@ from ermcli.data.schema.design import PLAIN, POLY, Design, column_at, read_desig
 from ermcli.data.wording import named, quoted
 from ermcli.errors import UsageError
 from ermcli.expression.formula import SMOOTH, WORDS, Formula
+
+# In every mix of cases, so that a wide table's names need not each be lowered.
+_TARGET_NAMES = {
+    "".join(letters)
+    for word in ("target", "label")
+    for letters in product(*zip(word, word.upper(), strict=True))
+}
 
 
 @dataclass(frozen=True)
@@ -123,9 +131,7 @@ def _target(header: Header, options: ColumnOptions, taken: set[int]) -> tuple[in
     if options.target is not None:
         return header.one(options.target, "--target"), "given by --target"
     names = header.names
-    called = [
-        i for i, name in enumerate(map(str.lower, names)) if name in ("target", "label") and i not in taken
-    ]
+    called = list(set(map(names.index, _TARGET_NAMES.intersection(names))) - taken)
     if len(called) == 1:
         return called[0], f"the column called {names[called[0]]}"
     last = next((position for position in reversed(range(len(names))) if position not in taken), None)

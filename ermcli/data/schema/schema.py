@@ -69,8 +69,9 @@ class Schema:
         selection = self.selection
         sources = [at for each in selection.derived for at in each.positions.values()]
         texts = np.array(selection.categorical + selection.documents + sources, dtype=np.intp)
-        positions = np.unique(np.concatenate([selection.numeric, selection.sparse, texts]))
-        return self.table.header.at(positions[positions < selection.first_derived])
+        is_read = np.zeros(len(selection.names), dtype=bool)
+        is_read[np.concatenate([selection.numeric, selection.sparse, texts])] = True
+        return self.table.header.at(np.flatnonzero(is_read[: selection.first_derived]))
 
     def on(self, subset: Table) -> "Schema":
         """Fills and levels learnt from a subset of the table, with the whole's columns and classes."""

@@ -61,9 +61,10 @@ def sentinel_notes(table: Table, selection: Selection, statistics: ColumnStatist
 def _may_be_far(sample: Array, ends: Array) -> Array:
     """A quick test of every column at once, which passes all that `_is_far` would."""
     with np.errstate(over="ignore", invalid="ignore"):
-        distances = np.abs(sample - ends)
+        others = sample - ends
+        np.abs(others, out=others)
         # Whatever might be a sibling code is set aside, unless the end is too small to be a code.
-        others = np.where(distances > np.where(np.abs(ends) > 90, SIBLING_CODES, 0), distances, np.nan)
+        others[others <= np.where(np.abs(ends) > 90, SIBLING_CODES, 0)] = np.nan
         nearest = np.fmin.reduce(others, axis=0, initial=np.inf)
         farthest = np.fmax.reduce(others, axis=0, initial=0.0)
         is_far = nearest > FAR_FOR_A_CODE * (farthest - nearest)

@@ -9,7 +9,7 @@ import numpy as np
 from ermcli.arrays import Array
 from ermcli.data.limits import MAX_CLASSES, MAX_WEIGHTS
 from ermcli.data.read.cells import Kind, Notation, spell
-from ermcli.data.read.chunk import Chunk, Text, column_sums, extremes
+from ermcli.data.read.chunk import Chunk, Text
 from ermcli.data.read.counts import fractional_weights, read_counts
 from ermcli.data.read.extract import (
     GAPS,
@@ -138,7 +138,8 @@ def gather_statistics(
         0 if counts is None else int(counts.sum()),
         fractional_weights(rows),
         _places(np.empty(0) if selection.target_is_text else rows.target),
-        *extremes(numbers),
+        rows.summary.lows[: len(selection.numeric)],
+        rows.summary.highs[: len(selection.numeric)],
         [(numbers[sampled], np.empty(0) if selection.target_is_text else rows.target[sampled])],
     )
 
@@ -160,16 +161,16 @@ def _sampled(chunk: Chunk, rows: Rows, step: int) -> Array:
 
 def _sums(rows: Rows) -> tuple[Array, Array, Array]:
     weight = np.broadcast_to(1.0, rows.count) if rows.weight is None else rows.weight
-    sums = rows.sums.copy() if rows.weight is None else np.einsum("i,ij->j", weight, rows.numbers)
+    sums = rows.summary.sums.copy() if rows.weight is None else np.einsum("i,ij->j", weight, rows.numbers)
     if rows.sparse is not None:
         sums = np.concatenate([sums, rows.sparse.T @ weight])
     absent, gaps = np.zeros(len(sums)), np.zeros(len(sums), dtype=int)
-    holed = np.flatnonzero(np.isnan(rows.sums))
+    holed = np.flatnonzero(np.isnan(rows.summary.sums))
     if len(holed):
         values = rows.numbers[:, holed]
         holes = np.isnan(values)
-        sums[holed] = column_sums(np.where(holes, 0.0, values) * weight[:, None])
-        absent[holed], gaps[holed] = column_sums(holes * weight[:, None]), holes.sum(axis=0)
+        sums[holed] = np.einsum("i,ij->j", weight, np.where(holes, 0.0, values))
+        absent[holed], gaps[holed] = np.einsum("i,ij->j", weight, holes), holes.sum(axis=0)
     return sums, absent, gaps
 
 

@@ -57,7 +57,7 @@ class TrainingRows:
     def numbers(self, names: list[str]) -> Numbers:
         slots = self.binding.number_slots(names)
         ends = np.column_stack([self.statistics.lows[slots], self.statistics.highs[slots]])
-        return Numbers(names, self._fills(slots, names), np.nan_to_num(ends, posinf=0, neginf=0).tolist())
+        return Numbers(names, self._fills(slots, names), np.nan_to_num(ends, posinf=0, neginf=0))
 
     def sparse_numbers(self) -> SparseNumbers:
         names = self._header.at(self.selection.sparse)
@@ -129,11 +129,11 @@ class TrainingRows:
                 return cast(int, position)
         return self._header.one(name, "--baseline")
 
-    def _fills(self, slots: Array | slice, names: list[str]) -> list[float]:
+    def _fills(self, slots: Array | slice, names: list[str]) -> Array:
         if not np.isfinite(fills := self._means[slots]).all():
             name = names[np.isfinite(fills).argmin()]
             raise DataError(f"The numbers in column {quoted(name)} are too large to add up. Rescale them.")
-        return fills.tolist()
+        return fills
 
     @cached_property
     def _means(self) -> Array:

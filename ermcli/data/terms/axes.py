@@ -36,7 +36,7 @@ class NumberAxis:
         assert plain.ranges is not None
         known = ~np.isnan(values)
         knots = _knots(np.append(values[known], plain.ranges[0]), np.append(weight[known], [0, 0]), ramps)
-        axis = NumberAxis(plain.variables[0], knots.tolist(), plain.fills[0], has_gaps, [])
+        axis = NumberAxis(plain.variables[0], knots.tolist(), float(plain.fills[0]), has_gaps, [])
         nodes, shares = axis.locate(values)
         masses = np.bincount(nodes.ravel(), (shares * weight[:, None]).ravel(), axis.nodes)
         return replace(axis, centres=(masses @ axis.columns / (masses.sum() or 1.0)).tolist())

@@ -3,8 +3,7 @@
 from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 
@@ -14,10 +13,14 @@ from ermcli.data.terms.term import Reads, Term
 from ermcli.data.terms.variables import Variables
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class _Run(Term):
     variables: list[str]
-    fills: list[float]  # training means
+    fills: Annotated[Array, list[float]]  # training means
+
+    def __eq__(self, other: object) -> bool:
+        pairs = ((value, getattr(other, name)) for name, value in vars(self).items())
+        return type(other) is type(self) and all(np.array_equal(*pair) for pair in pairs)
 
     @property
     def label(self) -> str:
@@ -37,7 +40,7 @@ class _Run(Term):
 
     @property
     def centres(self) -> Array:
-        return np.array(self.fills)
+        return self.fills
 
     @abstractmethod
     def column(self, at: int) -> Term: ...
@@ -52,34 +55,34 @@ class _Run(Term):
         return len(self.fills) == len(self.variables) > 0
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Numbers(_Run):
     kind = "numbers"
 
-    ranges: list[list[float]] | None  # each one's least and greatest training value, if known
+    # Each one's least and greatest training value, if known.
+    ranges: Annotated[Array | None, list[list[float]] | None]
 
     @property
     def reads(self) -> Reads:
         return Reads(numbers=self.variables)
 
     def transform(self, variables: Variables) -> Array:
-        if self.ranges and variables.binding.finds_far:
-            variables.check_ranges(self.variables, self._ranges)
+        if self.ranges is not None:
+            variables.check_ranges(self.variables, self.ranges)
         return variables.filled(self.variables, self.fills)
 
     def column(self, at: int) -> "Numbers":
-        return Numbers([self.variables[at]], [self.fills[at]], self.ranges and [self.ranges[at]])
+        own = slice(at, at + 1)
+        return Numbers(
+            self.variables[own], self.fills[own], None if self.ranges is None else self.ranges[own]
+        )
 
     def is_consistent(self) -> bool:
-        has_ranges = self.ranges is None or list(map(len, self.ranges)) == [2] * self.width
+        has_ranges = self.ranges is None or self.ranges.shape == (self.width, 2)
         return has_ranges and super().is_consistent()
 
-    @cached_property
-    def _ranges(self) -> Array:
-        return np.array(self.ranges)
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class SparseNumbers(_Run):
     """The columns that the training table held sparse. An encoding has at most one such run."""
 
@@ -97,4 +100,4 @@ class SparseNumbers(_Run):
         return variables.sparse(self.variables, self.fills)
 
     def column(self, at: int) -> "SparseNumbers":
-        return SparseNumbers([self.variables[at]], [self.fills[at]])
+        return SparseNumbers([self.variables[at]], self.fills[at : at + 1])

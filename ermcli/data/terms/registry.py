@@ -2,7 +2,9 @@
 
 from dataclasses import fields, is_dataclass
 from functools import cache
-from typing import Any, TypeVar, get_args, get_origin, get_type_hints
+from typing import Annotated, Any, TypeVar, get_args, get_origin, get_type_hints
+
+import numpy as np
 
 from ermcli.data.checks import of_type
 from ermcli.data.terms.category import Category
@@ -36,7 +38,7 @@ def to_plain(value: Any) -> Any:
         return kind | {each.name: to_plain(getattr(value, each.name)) for each in fields(value)}
     if isinstance(value, list) and value and is_dataclass(value[0]):
         return list(map(to_plain, value))
-    return value
+    return value.tolist() if isinstance(value, np.ndarray) else value
 
 
 def from_plain(owner: type[Saved], saved: Any, key: str, depth: int = 0) -> Saved:
@@ -59,6 +61,12 @@ def from_plain(owner: type[Saved], saved: Any, key: str, depth: int = 0) -> Save
 
 
 def _field(annotation: Any, saved: Any, key: str, depth: int) -> Any:
+    if get_origin(annotation) is Annotated:  # an array, with the lists that a file holds in its place
+        lists = _field(get_args(annotation)[1], saved, key, depth)
+        try:
+            return None if lists is None else np.array(lists, dtype=float)
+        except ValueError:
+            raise _damaged(key) from None
     inner = next(iter(get_args(annotation)), annotation)
     if not (isinstance(inner, type) and is_dataclass(inner)):
         if not of_type(annotation)(saved):
@@ -74,7 +82,7 @@ def _field(annotation: Any, saved: Any, key: str, depth: int) -> Any:
 
 @cache
 def _annotations(owner: Any) -> dict[str, Any]:
-    hints = get_type_hints(owner)
+    hints = get_type_hints(owner, include_extras=True)
     return {each.name: hints[each.name] for each in fields(owner)}
 
 

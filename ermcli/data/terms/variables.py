@@ -9,7 +9,7 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.read.cells import spell
-from ermcli.data.read.chunk import Chunk, Text, extremes
+from ermcli.data.read.chunk import Chunk, Text
 from ermcli.data.read.extract import Selection, extract
 from ermcli.data.read.findings import Findings
 from ermcli.data.read.levels import UNSEEN, Lookup
@@ -31,7 +31,7 @@ class Binding:
 
     def number_slots(self, names: list[str]) -> Array | slice:
         """A run of plain columns comes first, so it needs no lookups and its cells no copy."""
-        if self.numbers[: len(names)] == names:
+        if self.numbers is names or self.numbers[: len(names)] == names:
             return slice(0, len(names))
         slots = [self._number_slots[name] for name in names]
         return slice(slots[0], slots[0] + 1) if len(slots) == 1 else np.array(slots, dtype=np.intp)
@@ -66,10 +66,10 @@ class Variables:
     def number(self, name: str) -> Array:
         return self.numbers([name])[:, 0]
 
-    def filled(self, names: list[str], fills: Sequence[float]) -> Array:
+    def filled(self, names: list[str], fills: Array | Sequence[float]) -> Array:
         return self._filled(self.binding.number_slots(names), names, fills)
 
-    def sparse(self, names: list[str], fills: Sequence[float]) -> Any:
+    def sparse(self, names: list[str], fills: Array) -> Any:
         """All the sparse columns, as a CSR array. New data may hold them dense, and with gaps."""
         from scipy import sparse
 
@@ -105,8 +105,8 @@ class Variables:
             # A column that never varied has no scale to judge by.
             margins = np.where(lows < highs, FAR_RANGES * (highs - lows), np.inf)
             floors, ceilings = lows - margins, highs + margins
-        least, greatest = extremes(numbers)
-        for slot in np.flatnonzero((least < floors) | (greatest > ceilings)):
+        seen_here = self.rows.summary[self.binding.number_slots(names)]
+        for slot in np.flatnonzero((seen_here.lows < floors) | (seen_here.highs > ceilings)):
             far = np.flatnonzero((numbers[:, slot] < floors[slot]) | (numbers[:, slot] > ceilings[slot]))
             name, value = names[slot], spell(float(numbers[far[0], slot]))
             seen = f"{lows[slot]:.6g} to {highs[slot]:.6g}"
@@ -121,9 +121,9 @@ class Variables:
         line = self.chunk.where(np.arange(len(self.chunk))[self.rows.kept][row])
         return f"{line}, column {quoted(name)}"
 
-    def _filled(self, slots: Array | slice, names: list[str], fills: Sequence[float]) -> Array:
+    def _filled(self, slots: Array | slice, names: list[str], fills: Array | Sequence[float]) -> Array:
         numbers = self.rows.numbers[:, slots]
-        if len(with_gaps := np.flatnonzero(np.isnan(self.rows.sums[slots]))):
+        if len(with_gaps := np.flatnonzero(np.isnan(self.rows.summary.sums[slots]))):
             numbers = numbers.copy(order="K")
         for slot in with_gaps.tolist():
             if len(gaps := np.flatnonzero(np.isnan(numbers[:, slot]))):

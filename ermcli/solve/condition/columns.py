@@ -82,7 +82,7 @@ def condition(problem: Problem) -> Conditioned:
 
 def _statistics(block: Block) -> tuple[Any, ...]:
     features = block.features
-    sums = features.transposed_times(block.weighted(np.ones(len(block))))
+    sums = features.sums(block.weighted(np.ones(len(block))))
     first = [features.rows(np.arange(1))] if len(block) else []
     squares = features.squares(block.weight)
     return len(block), features.cells, first, features.filled_counts(), block.mass, sums, squares

@@ -113,7 +113,7 @@ def column_sums(features: Matrix, values: Array) -> Array:
 
 
 def _sums(features: Matrix, weight: Array) -> tuple[Gram, Array]:
-    return features.gram(weight), column_sums(features, weight)
+    return features.gram(weight), np.append(features.sums(weight), weight.sum())
 
 
 def _bordered(gram: Gram, edge: Array) -> Array:

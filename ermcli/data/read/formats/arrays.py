@@ -46,7 +46,7 @@ class SparseSource(TypedSource):
 
         self.matrix = finite_rows(sparse.csr_array(matrix, dtype=float), self.name)
         if not self.matrix.has_canonical_format:
-            self.matrix = self.matrix.copy()
+            self.matrix = self.matrix.tocsc().tocsr()  # a sorted copy, quicker than by sorting each row
             self.matrix.sum_duplicates()
         self.labels = labels
         self.describe(labels)

@@ -1,7 +1,8 @@
 """From a pandas frame, the user's own or a file reader's, to chunks."""
 
+from collections.abc import Iterator
 from dataclasses import replace
-from functools import lru_cache
+from itertools import groupby
 from typing import Any
 
 import numpy as np
@@ -9,10 +10,11 @@ import pandas as pd
 
 from ermcli.arrays import Array
 from ermcli.data.read.cells import Kind, Notation
-from ermcli.data.read.chunk import Chunk, Text, as_run, column_sums
+from ermcli.data.read.chunk import Chunk, Text, as_run
 from ermcli.data.read.formats.base import Source
 from ermcli.data.read.formats.layout import Layout
 from ermcli.data.read.typed import decoded, spell_timestamps
+from ermcli.data.summary import ColumnSummary
 from ermcli.errors import DataError
 
 NUMBER, SPARSE, OTHER = range(3)
@@ -29,7 +31,9 @@ class Columns:
         if (order := layout.orders[source.number]) is not None:
             frame = frame.iloc[:, order]
         self.source_number, self.notation, self.layout = source.number, notation, layout
-        storage = np.array(list(map(storage_of, frame.dtypes.tolist())))
+        storage = np.empty(frame.shape[1], dtype=int)
+        for dtype, run in type_runs(frame):
+            storage[run] = storage_of(dtype)
         storage[list(layout.text | layout.aside)] = OTHER
         storage[list(layout.unused)] = -1
         self.number_columns = np.flatnonzero(storage == NUMBER)
@@ -60,7 +64,7 @@ class Columns:
             lines,
             numbers,
             self.number_columns,
-            column_sums(numbers),
+            ColumnSummary.of(numbers),
             singles,
             None if self.sparse is None else self.sparse[rows],
             self.sparse_columns,
@@ -98,7 +102,15 @@ class Columns:
         return text
 
 
-@lru_cache(maxsize=64)
+def type_runs(frame: pd.DataFrame) -> Iterator[tuple[Any, slice]]:
+    """Neighbouring columns that share a type. A wide frame has few such runs."""
+    start = 0
+    for _, run in groupby(frame.dtypes.tolist(), id):
+        dtypes = list(run)
+        yield dtypes[0], slice(start, start + len(dtypes))
+        start += len(dtypes)
+
+
 def storage_of(dtype: Any) -> int:
     if dtype.kind not in "fiub":
         return OTHER

@@ -11,7 +11,7 @@ from ermcli.data.limits import MAX_COLUMNS, MAX_WEIGHTS, rows_per_part
 from ermcli.data.read.cells import Notation
 from ermcli.data.read.chunk import Chunk
 from ermcli.data.read.formats.base import Piece, Source, Span
-from ermcli.data.read.formats.columns import NUMBER_OBJECTS, SPARSE, Columns, storage_of
+from ermcli.data.read.formats.columns import NUMBER_OBJECTS, SPARSE, Columns, storage_of, type_runs
 from ermcli.data.read.formats.layout import INDEX_NAMES, Layout
 from ermcli.data.wording import named
 from ermcli.errors import DataError
@@ -24,7 +24,9 @@ def tidy_names(cells: Sequence[Any], file: str, most: int = MAX_COLUMNS) -> list
         raise DataError(
             f"{file} has {len(cells):,} columns; the limit is {most:,}. LIBSVM files can be wider."
         )
-    names = [str(cell).strip() or (f"x{i + 1}" if i else INDEX_NAMES[0]) for i, cell in enumerate(cells)]
+    names = list(map(str.strip, map(str, cells)))
+    if not all(names):
+        names = [name or (f"x{i + 1}" if i else INDEX_NAMES[0]) for i, name in enumerate(names)]
     if len(set(names)) < len(names):
         repeated = [name for name, count in Counter(names).items() if count > 1]
         raise DataError(
@@ -42,17 +44,22 @@ class TypedSource(Source):
         self.names = tidy_names(frame.columns.tolist(), self.name, MAX_WEIGHTS if is_sparse else MAX_COLUMNS)
         if not self.names:
             raise DataError(f"{self.name} has no columns.")
-        self.dtypes = dict(zip(self.names, frame.dtypes.tolist(), strict=True))
+        others = [
+            (position, dtype)
+            for dtype, run in type_runs(frame)
+            if dtype.kind not in "fium"
+            for position in range(run.start, run.stop)
+        ]
+        self.dtypes = {self.names[position]: dtype for position, dtype in others}  # numbers aside
         wordy = set()
-        for position, (name, dtype) in enumerate(self.dtypes.items()):
-            if dtype.kind in "fiubm":
-                continue
+        for position, dtype in others:
+            name = self.names[position]
             held = (
                 pd.api.types.infer_dtype(frame.iloc[:JUDGED_OBJECTS, position]) if dtype == "object" else ""
             )
             if held == "boolean":
                 self.dtypes[name] = pd.BooleanDtype()
-            elif held not in NUMBER_OBJECTS:
+            elif dtype.kind != "b" and held not in NUMBER_OBJECTS:
                 wordy.add(name)
         self.wordy = frozenset(wordy)
         self.categorical = frozenset(name for name in wordy if self.dtypes[name].name == "category")

@@ -16,6 +16,7 @@ from ermcli.data.read.formats.base import Piece
 from ermcli.data.read.formats.layout import Layout
 from ermcli.data.read.formats.lines import Head, LineSource
 from ermcli.data.read.header import Header
+from ermcli.data.summary import ColumnSummary
 from ermcli.errors import DataError, UsageError
 from ermcli.extras import require
 
@@ -59,7 +60,7 @@ class LibsvmSource(LineSource):
             lines,
             np.empty((len(lines), 0)),
             NO_COLUMNS,
-            np.empty(0),
+            ColumnSummary.of(np.empty((0, 0))),
             {0: Text.of(codes, distinct, Notation())},
             matrix,
             verbatim=[cells] * len(layout.verbatim),
