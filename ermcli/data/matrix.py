@@ -293,11 +293,13 @@ class Matrix:
         return Matrix(dense, sparse, self.ramps)
 
     def centred_sparse(self, centre: Array) -> Any:
-        """All of it as a SciPy matrix, less a centre that is 0 outside the dense columns."""
+        """All of it as a CSR array, less a centre that is 0 outside the dense columns."""
         from scipy import sparse
 
-        dense = sparse.csr_array(self.dense - centre[: self.dense_width])
-        return sparse.hstack([dense, self.without_ramps().sparse])
+        dense, rest = sparse.csr_array(self.dense - centre[: self.dense_width]), self.without_ramps().sparse
+        if rest is None or not self.dense_width:
+            return dense if rest is None else rest
+        return sparse.hstack([dense, rest], format="csr")
 
     def without_ramps(self) -> "Matrix":
         """The same columns, with any ramps written out as sparse ones."""

@@ -53,7 +53,7 @@ def for_many_fits(options: Options, fits: int) -> Options:
     """Each fit stops at the first point that certifies, or else at its share of the time limit."""
     if options.loss and find_loss(options.loss) is ZeroOne:
         options = options.with_solving(time_limit=options.settings.time_limit / fits)
-    return options.with_solving(sweep=True)
+    return options.with_solving(sweep=True, fits=fits)
 
 
 def sweep(

@@ -41,6 +41,10 @@ SAMPLE_SHARE, MOST_SAMPLE_SHARE = 30, 5
 LEAST_SAMPLE_ROWS, SAMPLE_ROWS_BEYOND = 2000, 4000
 FEWEST_PER_COORDINATE, USUAL_PER_COORDINATE, MOST_PER_COORDINATE = 20, 40, 600
 
+# What the active-set method saves on each fit of a loss with kinks, up to these sizes.
+KINK_FIT_SECONDS, KINK_SECONDS_PER_CELL, NUMBA_SECONDS = 0.004, 2e-7, 0.5
+PIVOT_SIZE, PIVOT_CELLS = 1200, 5_000_000
+
 # Clarabel factorises a matrix with a row for each score, some dozens of times.
 CVXPY_SECONDS_PER_SCORE, CVXPY_SECONDS_PER_PRODUCT = 2e-5, 5e-8
 CONE_SLOWDOWN = 4  # for a loss or penalty that needs exponential or power cones
@@ -131,6 +135,12 @@ class Shape:
         wanted = min(wanted, MOST_PER_COORDINATE * size + SAMPLE_ROWS_BEYOND, self.gatherable)
         is_useful = FEWEST_PER_COORDINATE * size <= wanted <= self.rows / MOST_SAMPLE_SHARE
         return wanted if is_useful and self.holds_gram(size) else 0
+
+    def pivots_pay(self, size: int, fits: int) -> bool:
+        """Whether the active-set method saves more over so many fits than numba takes to load."""
+        is_light = 0 < size <= PIVOT_SIZE and self.cells <= PIVOT_CELLS and 2 * self.rows <= self.gatherable
+        saved = KINK_FIT_SECONDS + KINK_SECONDS_PER_CELL * self.cells
+        return is_light and fits > 1 and fits * saved >= NUMBA_SECONDS
 
     def cvxpy_seconds(self, size: int, is_quadratic_program: bool) -> float:
         """For all the rows, on this many coordinates."""

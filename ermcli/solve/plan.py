@@ -22,6 +22,7 @@ import numpy as np
 
 from ermcli.objective.losses.loss import Cornered, MarginLoss, MulticlassLoss, Piecewise, Saturating
 from ermcli.solve import costs
+from ermcli.solve.methods.active_set import ActiveSet
 from ermcli.solve.methods.augmented_lagrangian import AugmentedLagrangian, Finisher
 from ermcli.solve.methods.by_cvxpy import Cvxpy, ReducedCvxpy
 from ermcli.solve.methods.column_working_set import ColumnWorkingSet
@@ -75,6 +76,8 @@ def plan(problem: ScaledProblem, start: Iterate, settings: Settings, warm: bool)
         if _reduces_for_cvxpy(problem, settings) and not attempts
         else None
     )
+    if _suits_active_set(problem, settings) and not (attempts or in_cvxpy):
+        attempts.append(Attempt([ActiveSet()]))
     digits_are_cheap = not _passes_are_costly(problem, settings)
     attempts.append(
         Attempt(own_methods(problem, goal, warm, in_cvxpy), afresh=True, then_polish=digits_are_cheap)
@@ -176,6 +179,18 @@ def _suits_dual_descent(problem: ScaledProblem) -> bool:
     is_square = costs.FEW_ROWS < shape.rows <= costs.SQUARE * problem.size
     is_large = problem.size > costs.SPARSE_GRAM_SIZE and shape.cells >= COMPILED_CELLS
     return risk.loss.piecewise_linear and is_ridge and is_at_hand and is_large and (is_sparse or is_square)
+
+
+def _suits_active_set(problem: ScaledProblem, settings: Settings) -> bool:
+    risk, nonsmooth = problem.risk, problem.nonsmooth
+    is_separable = nonsmooth.penalty.groups is None and not len(nonsmooth.bound)
+    is_at_hand = risk.rows.in_memory and not (risk.needs_qr or risk.shape.ramp_width)
+    return (
+        risk.loss.piecewise_linear
+        and is_separable
+        and is_at_hand
+        and risk.shape.pivots_pay(problem.size, settings.fits)
+    )
 
 
 def _is_small(problem: ScaledProblem, settings: Settings) -> bool:

@@ -45,6 +45,7 @@ class Settings:
     solver: str | None = None
     presolve: bool = True
     sweep: bool = False  # one fit of many: no cvxpy, and no digits beyond the tolerance
+    fits: int = 1  # about how many, which share the time that numba takes to load
     seed: int = 0
     time_limit: float = 30.0
 

@@ -9,6 +9,7 @@ import pytest
 
 import ermcli
 from ermcli.errors import NoOptimumError
+from ermcli.objective.constraints import build_constraints
 from ermcli.objective.registry import LOSSES, PENALTIES
 from ermcli.solve import conditioned, costs, plan
 from ermcli.solve.certify import certify
@@ -31,7 +32,7 @@ from ermcli.solve.problem import Settings
 from ermcli.solve.scaled import curvature
 from ermcli.solve.solver import Solver
 from ermcli.solve.vertex import with_vertex_multipliers
-from tests.solve.draws import Oracle, draw, problem_of
+from tests.solve.draws import Draw, Oracle, draw, problem_of
 
 DRAWS = int(os.environ.get("ERM_DRAWS", 300)) // 20
 GOAL = Goal(1e-14, 1e-11)
@@ -141,6 +142,34 @@ def test_dual_descent_matches_the_other_methods(seed, monkeypatch):
     found = Solver(problem).solve(0.05)
     assert found.certificate.route == ("dual-descent",)
     assert found.objective == pytest.approx(expected.objective, rel=2e-9)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "absolute", "quantile", "epsilon-insensitive"])
+@pytest.mark.parametrize("penalty", ["l1", "l2", "elastic-net"])
+def test_the_active_set_follows_a_path_with_tied_rows(loss, penalty):
+    rng = np.random.default_rng(len(loss) + len(penalty))
+    features = np.column_stack([rng.normal(size=(900, 2)) * [1, 1e4], np.eye(8)[rng.integers(8, size=900)]])
+    features[:, 1] *= rng.random(900) < 0.1
+    signal = np.round(features[:, 2:] @ rng.normal(size=8) + features[:, 0] / 4 + rng.normal(size=900))
+    settings = {"quantile": {"tau": 0.8}, "epsilon-insensitive": {"epsilon": 0.5}}.get(loss, {})
+    target = np.where(signal > 0, 1.0, -1.0) if loss == "hinge" else signal
+    weight, offset = rng.choice([0.5, 1, 4], 900), rng.choice([0, 0.5], 900)
+    names = [f"x{at}" for at in range(10)]
+    problem = problem_of(
+        *(features, target, LOSSES[loss](**settings), PENALTIES[penalty](), weight, offset),
+        parts=2,
+        sparse_from=2,
+        factors=np.append(0.0, rng.choice([0.5, 2], 9)),
+        constraints=build_constraints(names, names, ["x3"], ["x4"], []),
+    )
+    solver, found = Solver(problem, Settings(sweep=True, fits=1000)), None
+    for lam in (10, 0.1, 1e-2, 1e-4, 0.03):
+        found = solver.solve(lam, found)
+        assert set(found.certificate.route) <= {"active-set", "least-norm"}
+        oracle = Oracle(Draw(problem, lam, features, target, weight / weight.sum(), offset, None))
+        assert oracle.objective(found.weights, found.intercept) == pytest.approx(found.objective, rel=1e-12)
+        assert found.objective == pytest.approx(oracle.minimum(found.objective), rel=1e-6)
+    assert found.certificate.route == ("active-set",)
 
 
 def tall(loss, penalty, count=20_000, width=12, **settings):

@@ -108,13 +108,7 @@ class _Dual:
         self.problem, self.rows = problem, Block.stack(list(risk.rows.map(lambda block: block)))
         rows, square = self.rows, problem.nonsmooth.penalty.square[:-1]
         self.unit = np.divide(1, np.sqrt(2 * square), out=np.zeros(len(square)), where=problem.live[:-1])
-        features = rows.features
-        if features.dense_width == features.width:
-            stored = sparse.csr_array(features.dense - scaling.centre)
-        else:
-            stored = sparse.csr_array(
-                features.centred_sparse(scaling.centre) if features.dense_width else features.sparse
-            )
+        stored = rows.features.centred_sparse(scaling.centre)
         cells = stored.data * (self.unit / scaling.scale)[stored.indices]
         self.matrix = sparse.csr_array((cells, stored.indices, stored.indptr), stored.shape)
         self.row_weights = rows.weighted(np.ones(len(rows))) / risk.mass

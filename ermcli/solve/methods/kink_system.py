@@ -35,7 +35,7 @@ class KinkSystem:
         self.weight = risk.rows.joined(lambda block: block.weighted(np.ones(len(block)))) / risk.mass
         kinks = cornered(risk.loss).kinks(self.target)
         assert kinks is not None
-        self.problem, (self.corners, self.cells, is_levelled, *slopes) = _without_corners(whole)
+        self.problem, (self.corners, self.cells, is_levelled, *slopes) = without_corners(whole)
         self.levelled = np.append(np.zeros(kinks[0].size), is_levelled)  # 1 where the residual is less t
         self.layout, self.split, self.corner_weight = kinks[0].shape, kinks[0].size, float(self.weight.mean())
         self.places = np.append(kinks[0], np.zeros(len(self.corners)))
@@ -102,7 +102,7 @@ class Corners(NamedTuple):
     high: Array
 
 
-def _without_corners(problem: ScaledProblem) -> tuple[ScaledProblem, Corners]:
+def without_corners(problem: ScaledProblem) -> tuple[ScaledProblem, Corners]:
     """The problem without the corners of lone weights and of a max norm, and those corners."""
     nonsmooth, penalty = problem.nonsmooth, problem.nonsmooth.penalty
     slope_range, is_max_norm = problem.risk.loss.slope_range, penalty.is_max_norm

@@ -16,6 +16,7 @@ from ermcli.runtime.parts import Parts, add
 from ermcli.solve.costs import Shape
 from ermcli.solve.linalg.forms import HessianForm
 from ermcli.solve.linalg.hessian import Hessian, RowCurvature, column_sums
+from ermcli.solve.scaled.basis import KinkTable
 from ermcli.solve.scaled.envelope import Envelope
 from ermcli.solve.scaled.per_row import PerRow, Point
 from ermcli.solve.scaled.quadratic import Quadratic
@@ -51,6 +52,7 @@ class Cache:
     factors: tuple[Array, list[Array]] | None = None  # of an earlier Hessian: its coordinates, and that
     gram: tuple[Array, Array] | None = None  # of a quadratic loss: its coordinates, and the matrix
     operator: tuple[Array, HessianForm] | None = None  # the same, where no matrix is held
+    kinks: KinkTable | None = None  # with the active set at the latest λ
     sample: "list[Risk | None]" = field(default_factory=list)  # empty until one is asked for
 
 

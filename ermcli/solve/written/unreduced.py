@@ -5,7 +5,6 @@ from typing import Any
 
 import cvxpy as cp
 import numpy as np
-from scipy import sparse
 
 from ermcli.arrays import Array
 from ermcli.data.block import Block
@@ -48,11 +47,7 @@ def _risk(problem: Problem, weights: Any, intercept: Any) -> Any:
     rows = Block.stack(list(problem.rows.map(lambda block: block)))
     features, shape = rows.features, (len(rows), *weights.shape[1:])
     is_dense = features.dense_width == features.width
-    design = (
-        features.to_dense()
-        if is_dense
-        else sparse.csr_array(features.centred_sparse(np.zeros(features.width)))
-    )
+    design = features.to_dense() if is_dense else features.centred_sparse(np.zeros(features.width))
     level = intercept if weights.ndim == 1 else cp.outer(np.ones(len(rows)), intercept)
     scores = design @ weights + level + rows.offset_added(np.zeros(shape))
     return rows.weighted(np.ones(len(rows))) / rows.mass @ problem.loss.expression(scores, rows.target)
