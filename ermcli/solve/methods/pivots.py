@@ -97,7 +97,9 @@ def _descending(terms: Terms, basis: Basis, gradient: Array, tolerance: float) -
             excess = wanted - min(max(wanted, terms.low[kink]), terms.high[kink])
         steepness = excess**2 / squares[edge]
         if kink == ON_FACE:
-            amounts[edge], on_face, has_face = excess, max(on_face, steepness), True
+            # Along an edge with little curvature, a slope that is only rounding would swamp the step.
+            amounts[edge] = excess if steepness > tolerance**2 else 0.0
+            on_face, has_face = max(on_face, steepness), True
         elif steepness > steepest:
             steepest, best, best_excess = steepness, edge, excess
     if not max(steepest, on_face) > tolerance**2:
