@@ -12,6 +12,8 @@ from ermcli.runtime.compiled import compiled
 from ermcli.solve.scaled.basis import ON_FACE, Basis
 
 NO_KINK = NO_EDGE = -1
+# Releasing kinks before the face's minimum is reached saves steps, but can jam in ever shorter zigzags.
+MOST_BLOCKED = 20  # steps in a row that end on a kink, after which no more is released until one does not
 FLAT = 0.01  # of the tolerance: a line search ends at a slope this near 0
 
 
@@ -44,8 +46,9 @@ def pivot(
     """
     theta, multipliers, edges, held, is_held = basis
     size, moves, travel = len(theta), np.zeros(len(watched)), np.zeros(len(theta))
+    blocked = MOST_BLOCKED
     for count in range(most):
-        amounts, edge, has_face = _descending(terms, basis, gradient, tolerance)
+        amounts, edge, has_face = _descending(terms, basis, gradient, tolerance, blocked >= MOST_BLOCKED)
         if edge == NO_EDGE and not has_face:
             return count, True
         if edge != NO_EDGE and held[edge] >= 0:
@@ -71,6 +74,7 @@ def pivot(
         if edge != NO_EDGE and (has_face or kink == NO_KINK):
             _join_face(terms, basis, edge)
             edge = NO_EDGE
+        blocked = 0 if kink == NO_KINK else blocked + 1
         if kink != NO_KINK:
             _hold(terms, basis, kink, edge)
         if not length < furthest:
@@ -79,7 +83,9 @@ def pivot(
 
 
 @compiled
-def _descending(terms: Terms, basis: Basis, gradient: Array, tolerance: float) -> tuple[Array, int, bool]:
+def _descending(
+    terms: Terms, basis: Basis, gradient: Array, tolerance: float, is_jammed: bool
+) -> tuple[Array, int, bool]:
     """Newton's step in units of the edges, the edge that it releases, and whether it moves on the face."""
     _, multipliers, edges, held, _ = basis
     size = len(held)
@@ -104,7 +110,7 @@ def _descending(terms: Terms, basis: Basis, gradient: Array, tolerance: float) -
             steepest, best, best_excess = steepness, edge, excess
     if not max(steepest, on_face) > tolerance**2:
         return amounts, NO_EDGE, False
-    if steepest < on_face:
+    if steepest < on_face or (is_jammed and on_face > tolerance**2):
         return amounts, NO_EDGE, True
     amounts[best] = best_excess / _metric_square(terms, edges, best)
     return amounts, best, has_face
