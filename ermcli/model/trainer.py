@@ -1,6 +1,7 @@
 """One objective on one table, ready to be solved at any λ."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -136,9 +137,23 @@ class Trainer:
         return self.options.lam if self.options.C is None else 1 / (self.encoding.mass * self.options.C)
 
     def solve(self, lam: float, start: Solutions | None = None) -> Solutions:
+        with self._advice_on_failure():
+            return [solver.solve(lam, earlier) for solver, earlier in self._with_starts(start)]
+
+    def path(self, lambdas: Sequence[float], start: Solutions | None = None) -> Iterator[Solutions]:
+        """The solutions at each λ in turn. An error ends it."""
+        with self._advice_on_failure():
+            paths = [solver.path(lambdas, earlier) for solver, earlier in self._with_starts(start)]
+            yield from zip(*paths, strict=True)
+
+    def _with_starts(self, start: Solutions | None) -> Iterator[tuple[Solver, Solution | None]]:
         starts: Sequence[Solution | None] = start or self.start or [None] * len(self.solvers)
+        return zip(self.solvers, starts, strict=True)
+
+    @contextmanager
+    def _advice_on_failure(self) -> Iterator[None]:
         try:
-            return [solver.solve(lam, earlier) for solver, earlier in zip(self.solvers, starts, strict=True)]
+            yield
         except UncertifiedError as error:
             if any(isinstance(term, Polynomial) for term in self.encoding.terms):
                 error.args = (f"{error} {POLYNOMIAL_ADVICE}",)

@@ -61,14 +61,16 @@ def sweep(
 ) -> Iterator[Solutions | NoOptimumError]:
     """For each λ, its certified solutions, or the reason why there are none."""
     failures: list[NoOptimumError] = []  # since the last success
-    for lam in lambdas:
+    path = trainer.path(lambdas, start)
+    for at in range(len(lambdas)):
         # Unpenalised columns that separate the classes do so at every λ.
         is_hopeless = any(isinstance(failure, SeparationError) for failure in failures)
         if not is_hopeless and len(failures) < MOST_FAILURES_IN_A_ROW:
             try:
-                start, failures = trainer.solve(lam, start), []
+                start, failures = next(path), []
             except NoOptimumError as error:
                 failures.append(error.with_traceback(None))  # its frames hold arrays as long as the table
+                path = trainer.path(lambdas[at + 1 :], start)
         tick()
         yield failures[-1] if failures else start or ()
 

@@ -11,6 +11,7 @@ would. See Rockafellar (1970), "Convex analysis", on Fenchel duality.
 
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,6 +24,7 @@ from ermcli.solve.methods.quadratic_model import quadratic_model, typical_curvat
 from ermcli.solve.methods.step import newton_step
 from ermcli.solve.scaled.curvature import hessian_form, inexact_hessian_form
 from ermcli.solve.scaled.iterate import Iterate
+from ermcli.solve.scaled.nonsmooth import Duals
 from ermcli.solve.scaled.per_row import PerRow, Point
 from ermcli.solve.scaled.risk import DualSums
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
@@ -52,6 +54,17 @@ class Verdict:
         return self.risk + self.penalty
 
 
+class Evidence(NamedTuple):
+    """What the bound needs to know of a point and its multipliers, or of a stack of them."""
+
+    theta: Array
+    duals: Duals
+    gradient: Array  # the mean of a·z
+    risk: Array | float
+    row_gap: Array | float
+    strength: Array | float = 1.0  # the factor on the problem's penalty
+
+
 def certify(problem: ScaledProblem, iterate: Iterate, tol: float) -> Verdict:
     """Correct the multipliers, never the weights, until the relative gap is within `tol`."""
     risk, nonsmooth, point, scaling = problem.risk, problem.nonsmooth, iterate.point, problem.risk.scaling
@@ -67,10 +80,10 @@ def certify(problem: ScaledProblem, iterate: Iterate, tol: float) -> Verdict:
         objective = value + penalty
         if not np.isfinite(objective) or nonsmooth.violation(point.theta) > FEASIBLE:
             return Verdict(iterate, value, penalty, np.inf)
-        bound_given, typical = (
-            partial(_bound, problem, iterate, sums.gradient, value, row_gap),
-            np.sqrt(sums.square),
+        bound_given = partial(
+            _bound, problem, Evidence(point.theta, iterate.duals, sums.gradient, value, row_gap)
         )
+        typical = np.sqrt(sums.square)
         # The terms' true sizes cost a pass. Overstating them shows whether it could help, and proves nothing.
         hoped = bound_given(typical * np.append(scaling.stored_size + scaling.scale, 1.0))
         if floor is None and hoped > tol * objective and (attempt or hoped < np.inf):
@@ -130,31 +143,44 @@ def _magnitudes(block: Block, multipliers: PerRow, share: float) -> tuple[Array,
     return block.features.rows(first).magnitudes(sizes if sizes.ndim == 1 else sizes.sum(axis=1))
 
 
-def _bound(
-    problem: ScaledProblem, iterate: Iterate, gradient: Array, value: float, row_gap: float, of_terms: Array
-) -> float:
+def _bound(problem: ScaledProblem, evidence: Evidence, of_terms: Array) -> float:
+    return float(gap_bounds(problem, evidence, of_terms))
+
+
+def gap_bounds(problem: ScaledProblem, evidence: Evidence, of_terms: Array) -> Array:
+    """G for each point. `of_terms` is at most what `term_sizes` gives for any of them."""
     nonsmooth, scaling, penalty = problem.nonsmooth, problem.risk.scaling, problem.nonsmooth.penalty
     # Without the centres, each column's sum has only its own terms' rounding.
-    theta, gradient = scaling.uncentred(iterate.theta, gradient)
-    multipliers, wanted = nonsmooth.admissible(iterate.duals.constraints), iterate.duals.slope * problem.live
-    slope = -(gradient + multipliers @ nonsmooth.matrix) * problem.live
-    sizes = scaling.per_weight(of_terms[:-1] / scaling.scale, of_terms[-1])
-    allowance = SUM_ROUNDING * (sizes + np.abs(multipliers) @ np.abs(nonsmooth.matrix))
-    forgiven = np.clip(wanted - slope, -allowance, allowance)
-    slope = np.where(np.abs(forgiven) < allowance, wanted, slope + forgiven)
-    others = np.abs(forgiven) @ np.abs(theta) + np.abs(multipliers) @ np.abs(
-        nonsmooth.matrix @ theta - nonsmooth.bound
-    )
-    allowed, penalty_value = nonsmooth.allowed(slope), penalty.value(theta)
+    theta, gradient = scaling.uncentred(evidence.theta, evidence.gradient)
+    sizes, others = scaling.per_weight(of_terms[:-1] / scaling.scale, of_terms[-1]), 0.0
+    if len(nonsmooth.bound):
+        multipliers = nonsmooth.admissible(evidence.duals.constraints)
+        gradient = gradient + multipliers @ nonsmooth.matrix
+        sizes = sizes + np.abs(multipliers) @ np.abs(nonsmooth.matrix)
+        others = np.vecdot(np.abs(multipliers), np.abs(theta @ nonsmooth.matrix.T - nonsmooth.bound))
+    summed, allowance = gradient * (-1.0 * problem.live), SUM_ROUNDING * sizes
+    wanted = evidence.duals.slope * problem.live
+    missing = wanted - summed
+    forgiven = np.minimum(np.maximum(missing, -allowance), allowance)
+    slope = np.where(forgiven == missing, wanted, summed + forgiven)
+    of_rows = evidence.row_gap + others + np.vecdot(np.abs(forgiven), np.abs(theta))
+    # The conjugate of c·g at s is c·g*(s / c).
+    strength = np.asarray(evidence.strength)
+    allowed = nonsmooth.allowed(slope) / strength[..., None]
+    penalty_value, product = strength * penalty.values(theta), np.vecdot(slope, theta)
 
-    def scaled_by(share: float) -> float:
+    def scaled_by(share: Array) -> Array:
         """With every multiplier times `share`. A row's term is convex in it, and equals its loss at 0."""
-        penalty_gap = max(penalty_value + penalty.conjugate(share * allowed) - share * (slope @ theta), 0.0)
-        return share * (row_gap + others) + (1 - share) * value + penalty_gap
+        conjugate = strength * penalty.conjugate(share[..., None] * allowed)
+        penalty_gap = np.maximum(penalty_value + conjugate - share * product, 0.0)
+        bound = share * of_rows + (1 - share) * evidence.risk + penalty_gap
+        return np.where(bound >= 0, bound, np.inf)
 
-    dual_norm = penalty.dual_norms(allowed).max(initial=0.0)
-    bounds = [scaled_by(1.0), *([scaled_by(1 / dual_norm)] if 1 < dual_norm < np.inf else [])]
-    return min((bound for bound in bounds if bound >= 0), default=np.inf)
+    if not penalty.unit.any():
+        return scaled_by(np.ones_like(strength))
+    dual_norm = penalty.dual_norms(allowed).max(axis=-1, initial=0.0)
+    within_ball = scaled_by(1 / np.where((dual_norm > 1) & (dual_norm < np.inf), dual_norm, 1.0))
+    return np.minimum(within_ball, scaled_by(np.ones_like(strength))) if penalty.square.any() else within_ball
 
 
 def _corrected(

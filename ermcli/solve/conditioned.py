@@ -1,5 +1,6 @@
 """Certified optima of a convex problem whose columns are scaled, at one λ or at many."""
 
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -21,6 +22,7 @@ from ermcli.solve.least_norm import least_norm
 from ermcli.solve.methods.method import Goal, run
 from ermcli.solve.methods.polish import refined
 from ermcli.solve.optimum import certificate_of, optimum
+from ermcli.solve.path.follower import Follower, follower_for
 from ermcli.solve.plan import own_methods, plan
 from ermcli.solve.problem import Problem, Settings, Solution
 from ermcli.solve.scaled.iterate import Iterate
@@ -55,16 +57,28 @@ class ConditionedSolver:
         far_rows = None if self.far is None else self.far.shifted(data.scaling.shift).rows
         self.risk = Risk(data.rows, loss, data.scaling, data.shape, data.mass, far_rows=far_rows)
         self._may_separate = isinstance(loss, Saturating) and self.checks_separation
+        self._is_bounded = not self._may_separate  # an optimum at one λ shows that every λ above 0 has one
         self._by_exempt: dict[bytes, tuple[Risk, Array, Array]] = {}
 
     def solve(self, lam: float, start: Solution | None = None) -> Solution:
         scaled, dependent = self.scaled(lam)
-        first = (
-            cold_start(scaled, self._feasible_weights) if start is None else self._warm_start(scaled, start)
-        )
+        first = self._start(scaled, start)
         attempts = plan(scaled, first, self.settings, warm=start is not None)
         verdict = optimum(scaled, first, attempts, self.settings.tol, partial(self._check_finite, scaled))
+        self._is_bounded = True
         return self._solution(scaled, least_norm(scaled, verdict, self.settings.tol), dependent)
+
+    def stretch(self, lambdas: Sequence[float], start: Solution | None) -> list[Solution]:
+        """The optima at as many of the first λ as a path's method finds at once, which may be none."""
+        if not (self._is_bounded and min(lambdas) > 0 and self._follower):
+            return []
+        scaled = self._follower.problem
+        verdicts = self._follower.stretch(lambdas, self._start(scaled, start).theta)
+        return [self._solution(scaled, verdict, np.zeros(0, dtype=np.intp)) for verdict in verdicts]
+
+    @cached_property
+    def _follower(self) -> Follower | None:
+        return None if self.problem.is_written else follower_for(self.scaled(1.0)[0], self.settings)
 
     def refuse_separation(self, lam: float) -> None:
         """Raises if there is no finite optimum."""
@@ -87,7 +101,7 @@ class ConditionedSolver:
         descent = nonsmooth.allowed(-gradient) * (scaled.live & ~penalty.exempt)
         if penalty.unit.any():
             return float(penalty.dual_norms(descent).max()) * (1 + 1e-9)
-        return penalty.conjugate(descent) / max(FIRST_GAIN * scaled.risk.value(found.point), 1e-300)
+        return float(penalty.conjugate(descent)) / max(FIRST_GAIN * scaled.risk.value(found.point), 1e-300)
 
     def scaled(self, lam: float) -> tuple[ScaledProblem, Array]:
         """The problem at this λ, and the columns left out because others span them."""
@@ -119,6 +133,11 @@ class ConditionedSolver:
             replace(scaled.risk, resolution=QR_RESOLUTION) if rank.needs_qr else scaled.risk,
             live,
             rank.dependent,
+        )
+
+    def _start(self, scaled: ScaledProblem, start: Solution | None) -> Iterate:
+        return (
+            cold_start(scaled, self._feasible_weights) if start is None else self._warm_start(scaled, start)
         )
 
     def _warm_start(self, scaled: ScaledProblem, start: Solution) -> Iterate:

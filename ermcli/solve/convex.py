@@ -1,6 +1,6 @@
 """Certified optima of a convex problem, at one λ or at many, whatever outliers the table holds."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -48,6 +48,12 @@ class ConvexSolver:
                 return replace(found, risk=float(total) / self.data.mass)
             limits = replace(limits, reach=WIDENING * limits.reach)
 
+    def stretch(self, lambdas: Sequence[float], start: Solution | None) -> list[Solution]:
+        """As for `ConditionedSolver`. With far targets or far cells, each λ is solved by itself."""
+        if self._target_range is not None or self._within(None).needs_care:
+            return []
+        return self._within(None).plain.stretch(lambdas, start)
+
     def largest_lambda(self) -> float:
         return self._within(self._target_range).plain.largest_lambda()
 
@@ -76,10 +82,10 @@ class _FarCellSolver:
 
     def __init__(self, plain: ConditionedSolver) -> None:
         self.plain, self.problem, self.settings, self.data = plain, plain.problem, plain.settings, plain.data
-        self._needs_care = False
+        self.needs_care = False
 
     def solve(self, lam: float, start: Solution | None) -> Solution:
-        if not self._needs_care:
+        if not self.needs_care:
             try:
                 found = self.plain.solve(lam, start)
                 if not found.dependent or self._far is None:
@@ -89,7 +95,7 @@ class _FarCellSolver:
             except (SeparationError, UncertifiedError):
                 if self._far is None:
                     raise
-            self._needs_care = True
+            self.needs_care = True
         assert self._far is not None
         return self._by_row_generation(self._far, lam)
 

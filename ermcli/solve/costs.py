@@ -19,6 +19,7 @@ LONG_SPARSE_ROW, COSTLY_SPARSE_PRODUCTS = 30, 5e7
 NEARLY_DIAGONAL = 4  # sparse cells in a row, as a few text columns give
 WIDE_RATIO, LEAST_WIDE = 3, 300  # with this many coordinates for each score, work through the rows
 GRAM_BYTES, GATHERED_BYTES = 80, 48  # for each cell, copies included
+EIGEN_SIZE = 2000
 QR_PRODUCTS = 1e10
 # In multiplications at the speed of a matrix product: for each cell, for each score, and for each call.
 GRAM_PASS, MEMORY_PASS, PER_SCORE, PRODUCT_OVERHEAD, SPARSE_SLOWDOWN = 60, 25, 300, 3e6, 15
@@ -123,6 +124,22 @@ class Shape:
 
     def pass_outweighs_step(self, size: int) -> bool:
         return STEP_FACTORISATIONS * size**3 + STEP_OVERHEAD < self.cells
+
+    def decomposes(self) -> bool:
+        """Whether one eigendecomposition, of the kernel or the Gram matrix, is the way to a ridge path."""
+        if self.width < self.rows:
+            return self.width <= EIGEN_SIZE and self.holds_gram(self.width)
+        return self.rows <= EIGEN_SIZE and self.writes_out(self.width)
+
+    def writes_out(self, columns: int) -> bool:
+        """Whether this many columns may be copied as dense ones."""
+        cells = self.rows * columns
+        return cells <= max(self.cells / SPARSE_SHARE, COSTLY_CELLS) and GATHERED_BYTES * cells <= self.room
+
+    def suits_continuation(self, is_piecewise: bool) -> bool:
+        """Whether a path can afford the Hessian of all the rows at every step, and not that of a sample."""
+        is_dense = self.dense_width == self.width or self.classes > 1
+        return is_piecewise or not (is_dense and self.sample_rows and self.rows * self.width > COSTLY_CELLS)
 
     def affords_qr(self, size: int) -> bool:
         return size <= DENSE_GRAM_SIZE and self.rows * self.classes * size**2 <= QR_PRODUCTS

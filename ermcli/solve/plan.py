@@ -20,7 +20,7 @@ from functools import partial
 
 import numpy as np
 
-from ermcli.objective.losses.loss import Cornered, MarginLoss, MulticlassLoss, Piecewise, Saturating
+from ermcli.objective.losses.loss import Cornered, MarginLoss, MulticlassLoss, Saturating, is_piecewise
 from ermcli.solve import costs
 from ermcli.solve.methods.active_set import ActiveSet
 from ermcli.solve.methods.augmented_lagrangian import AugmentedLagrangian, Finisher
@@ -161,11 +161,6 @@ def _passes_are_costly(problem: ScaledProblem, settings: Settings) -> bool:
     return settings.sweep or max(problem.risk.shape.cells, problem.size**2) > costs.COSTLY_CELLS
 
 
-def _is_piecewise(problem: ScaledProblem) -> bool:
-    loss = problem.risk.loss
-    return loss.quadratic or (isinstance(loss, Piecewise) and loss.is_piecewise)
-
-
 def _has_kinks(problem: ScaledProblem) -> bool:
     loss = problem.risk.loss
     return isinstance(loss, Cornered) and loss.kinks(np.ones(1)) is not None
@@ -197,7 +192,7 @@ def _is_small(problem: ScaledProblem, settings: Settings) -> bool:
     """A named solver may lack the cones that the whole problem needs, so it gets the reduced one."""
     if settings.sweep or settings.solver or problem.risk.needs_qr:
         return False
-    is_quadratic_program = _is_piecewise(problem) and problem.nonsmooth.penalty.groups is None
+    is_quadratic_program = is_piecewise(problem.risk.loss) and problem.nonsmooth.penalty.groups is None
     return problem.risk.shape.cvxpy_seconds(problem.size, is_quadratic_program) <= costs.WHOLE_CVXPY_SECONDS
 
 
@@ -206,7 +201,7 @@ def _reduces_for_cvxpy(problem: ScaledProblem, settings: Settings) -> bool:
         return not problem.risk.needs_qr
     is_linear_system = problem.risk.loss.quadratic and problem.nonsmooth.smooth
     return (
-        _is_piecewise(problem)
+        is_piecewise(problem.risk.loss)
         and not (settings.sweep or is_linear_system)
         and problem.size <= costs.CVXPY_COORDINATES
     )

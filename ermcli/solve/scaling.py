@@ -77,15 +77,12 @@ class Scaling:
         return matrix
 
     def uncentred(self, theta: Array, gradient: Array) -> tuple[Array, Array]:
-        """A point and a gradient in the coordinates that have the same scales but no centres."""
-        ratio, point, slope = (
-            self.centre / self.scale,
-            self.shaped(theta.copy()),
-            self.shaped(gradient.copy()),
-        )
-        point[-1] -= ratio @ point[:-1]
-        slope[:-1] += np.multiply.outer(ratio, slope[-1])
-        return point.ravel(), slope.ravel()
+        """A point and a gradient, or stacks of them, in coordinates with the same scales but no centres."""
+        ratio, grid = self.centre / self.scale, (*theta.shape[:-1], -1, self.classes)
+        point, slope = theta.reshape(grid).copy(), gradient.reshape(grid).copy()
+        point[..., -1, :] -= ratio @ point[..., :-1, :]
+        slope[..., :-1, :] += ratio[:, None] * slope[..., -1:, :]
+        return point.reshape(theta.shape), slope.reshape(theta.shape)
 
     def design(self, features: Matrix, columns: Array) -> Array:
         """[z, 1] written out, for features that hold just these columns."""

@@ -1,5 +1,6 @@
 """The way in: condition the data once, then solve at any λ."""
 
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Protocol
@@ -61,6 +62,17 @@ class Solver:
     def solve(self, lam: float, start: Solution | None = None) -> Solution:
         """The optimum at λ. `start` is the solution of a nearby problem on the same columns."""
         return self._engine.solve(lam, start)
+
+    def path(self, lambdas: Sequence[float], start: Solution | None = None) -> Iterator[Solution]:
+        """The optimum at each λ in turn, several at a time where that is quicker. An error ends it."""
+        while lambdas:
+            found = self._stretch(lambdas, start) or [self.solve(lambdas[0], start)]
+            yield from found
+            lambdas, start = lambdas[len(found) :], found[-1]
+
+    @own_numerics()
+    def _stretch(self, lambdas: Sequence[float], start: Solution | None) -> list[Solution]:
+        return self._engine.stretch(lambdas, start) if isinstance(self._engine, ConvexSolver) else []
 
     @own_numerics()
     def largest_lambda(self) -> float:

@@ -6,7 +6,8 @@ import pytest
 
 import ermcli
 from ermcli.errors import NoOptimumError, UsageError
-from ermcli.model.trainer import Trainer
+from ermcli.solve.conditioned import ConditionedSolver
+from ermcli.solve.solver import Solver
 
 GRID = [1.0, 0.1, 0.01, 0.001]
 
@@ -24,15 +25,16 @@ def lambdas(model):
 @pytest.fixture
 def failing(monkeypatch):
     """Makes the fits fail for which a function of λ and the training rows' ids is true."""
-    solve = Trainer.solve
+    solve = Solver.solve
 
     def failing(fails):
-        def solve_or_fail(trainer, lam, start=None):
-            if fails(lam, trainer.rows.joined(lambda block: block.ids)):
+        def solve_or_fail(solver, lam, start=None):
+            if solver.problem.names and fails(lam, solver.problem.rows.joined(lambda block: block.ids)):
                 raise NoOptimumError("The gap stayed open.")
-            return solve(trainer, lam, start)
+            return solve(solver, lam, start)
 
-        monkeypatch.setattr(Trainer, "solve", solve_or_fail)
+        monkeypatch.setattr(Solver, "solve", solve_or_fail)
+        monkeypatch.setattr(ConditionedSolver, "stretch", lambda *_: [])
 
     return failing
 

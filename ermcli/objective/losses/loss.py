@@ -181,6 +181,11 @@ class Piecewise(Protocol):
         """How far each score can move and stay on its piece."""
 
 
+def is_piecewise(loss: ConvexLoss) -> bool:
+    """Whether it is made of linear and quadratic pieces, or is one quadratic."""
+    return loss.quadratic or (isinstance(loss, Piecewise) and loss.is_piecewise)
+
+
 @runtime_checkable
 class Saturating(Protocol):
     """A loss that can fall for ever, so that an optimum may not exist."""

@@ -46,6 +46,9 @@ class RowHessians(Protocol):
     def assembled_from(self, rows: Array) -> Array:
         """The same, given the rows xᵢ written out."""
 
+    def on_coordinates(self, columns: Array, labels: Array) -> Array:
+        """Some rows and columns of the same, given each one's column of x and its class."""
+
     def flattened(self, below: float) -> Self:
         """Of size 1 in the directions whose curvature is above this, and 0 in the others."""
 
@@ -89,6 +92,10 @@ class ScalarHessians:
 
     def assembled_from(self, rows: Array) -> Array:
         return (rows.T * self.factor) @ rows
+
+    def on_coordinates(self, columns: Array, labels: Array) -> Array:
+        rooted = columns * np.sqrt(self.factor)[:, None]
+        return rooted.T @ rooted
 
     def flattened(self, below: float) -> "ScalarHessians":
         return ScalarHessians((self.factor > below).astype(float))
@@ -159,6 +166,13 @@ class SoftmaxHessians:
         blocks[:, own, :, own] = 0.0
         blocks[:, own, :, own] = -blocks.sum(axis=3).transpose(1, 0, 2)
         return matrix
+
+    def on_coordinates(self, columns: Array, labels: Array) -> Array:
+        chances = self.probabilities.T[labels].T
+        rooted = columns * np.sqrt(self.factor)[:, None]
+        across = rooted * chances
+        within = rooted * np.sqrt(chances * (1 - chances))
+        return np.where(labels == labels[:, None], within.T @ within, -(across.T @ across))
 
     def flattened(self, below: float) -> "SoftmaxHessians":
         kept = self.probabilities > below

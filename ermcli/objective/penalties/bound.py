@@ -3,8 +3,9 @@
 The proximal maps take a step for each weight. See Parikh and Boyd (2014), "Proximal algorithms".
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, cast
 
 import numpy as np
@@ -23,9 +24,13 @@ class BoundElasticNet(BoundPenalty):
     def sparse(self) -> bool:
         return bool(self.unit.any())
 
-    def value(self, weights: Array) -> float:
-        size = np.abs(weights)
-        return float(np.vdot(self.lam * self.unit + self.square * size, size))
+    @cached_property
+    def _is_curved(self) -> bool:
+        return bool(self.square.any())
+
+    def values(self, weights: Array) -> Array:
+        corners = np.abs(weights) @ (self.lam * self.unit)
+        return corners + np.vecdot(self.square * weights, weights) if self._is_curved else corners
 
     def prox(self, weights: Array, steps: Array) -> Proximal:
         threshold, wanted = self.lam * self.unit, weights / steps
@@ -39,12 +44,12 @@ class BoundElasticNet(BoundPenalty):
     def dual_norms(self, slope: Array) -> Array:
         return self.per_unit(slope)
 
-    def conjugate(self, slope: Array) -> float:
-        curved = self.square > 0
-        if super().conjugate(slope * ~curved):
-            return np.inf
-        excess = np.maximum(np.abs(slope) - self.lam * self.unit, 0.0)[curved]
-        return float(np.sum(excess * excess / (4 * self.square[curved])))
+    def conjugate(self, slope: Array) -> Array:
+        if not self._is_curved:
+            return super().conjugate(slope)
+        curved, excess = self.square > 0, np.maximum(np.abs(slope) - self.lam * self.unit, 0.0)
+        corners = self.restricted(flat := np.flatnonzero(~curved)).conjugate(slope[..., flat])
+        return corners + np.vecdot(excess, excess / np.where(curved, 4 * self.square, np.inf))
 
     def expression(self, weights: Any) -> Any:
         import cvxpy as cp
@@ -68,8 +73,8 @@ class BoundNorm(BoundPenalty):
     def is_max_norm(self) -> bool:
         return self.p == np.inf and bool(self.lam * self.unit.max(initial=0.0))
 
-    def value(self, weights: Array) -> float:
-        return self.lam * p_norm(self.unit * weights, self.p)
+    def values(self, weights: Array) -> Array:
+        return self.lam * _along_weights(partial(p_norm, p=self.p), self.unit * weights)
 
     def prox(self, weights: Array, steps: Array) -> Proximal:
         point, slope, diagonal = weights.copy(), np.zeros(len(weights)), np.zeros(len(weights))
@@ -95,7 +100,8 @@ class BoundNorm(BoundPenalty):
 
     def dual_norms(self, slope: Array) -> Array:
         ratios, exempt = self.per_unit(slope), self.unit == 0
-        return np.where(exempt, ratios, p_norm(ratios[~exempt], self._dual_power))
+        norms = _along_weights(partial(p_norm, p=self._dual_power), ratios[..., ~exempt])
+        return np.where(exempt, ratios, norms[..., None])
 
     def expression(self, weights: Any) -> Any:
         import cvxpy as cp
@@ -119,10 +125,10 @@ class BoundGroupLasso(BoundPenalty):
         return self.groups
 
     def _lengths(self, values: Array) -> Array:
-        return np.sqrt(np.bincount(self.members, values * values))
+        return np.sqrt(_along_weights(partial(np.bincount, self.members), values * values))
 
-    def value(self, weights: Array) -> float:
-        return self.lam * float(self._lengths(self.unit * weights).sum())
+    def values(self, weights: Array) -> Array:
+        return self.lam * self._lengths(self.unit * weights).sum(axis=-1)
 
     def prox(self, weights: Array, steps: Array) -> Proximal:
         stiffness, exempt = self.lam * self.unit**2, self.unit == 0
@@ -134,7 +140,7 @@ class BoundGroupLasso(BoundPenalty):
 
     def dual_norms(self, slope: Array) -> Array:
         ratios, exempt = self.per_unit(slope), self.unit == 0
-        return np.where(exempt, ratios, self._lengths(np.where(exempt, 0.0, ratios))[self.members])
+        return np.where(exempt, ratios, self._lengths(np.where(exempt, 0.0, ratios))[..., self.members])
 
     def expression(self, weights: Any) -> Any:
         import cvxpy as cp
@@ -149,3 +155,8 @@ class BoundGroupLasso(BoundPenalty):
             lengths = cp.abs(members) if size == 1 else cp.norm(members.reshape((size, -1), "F"), 2, axis=0)
             total += cp.sum(lengths)
         return total
+
+
+def _along_weights(function: Callable[[Array], Any], values: Array) -> Array:
+    """The function of one vector, or of each in a stack."""
+    return np.asarray(function(values) if values.ndim == 1 else [function(row) for row in values])

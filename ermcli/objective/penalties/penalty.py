@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -18,7 +19,10 @@ class Proximal(NamedTuple):
 
 @dataclass(frozen=True)
 class BoundPenalty(ABC):
-    """λ · (a sum of norms of unit·w) + Σ square·w²."""
+    """λ · (a sum of norms of unit·w) + Σ square·w².
+
+    `values`, `dual_norms` and `conjugate` also take a stack of vectors, with the weights on the last axis.
+    """
 
     lam: float
     unit: Array
@@ -33,7 +37,7 @@ class BoundPenalty(ABC):
     def times(self, factor: float) -> Self:
         return replace(self, lam=factor * self.lam, square=factor * self.square)
 
-    @property
+    @cached_property
     def exempt(self) -> Array:
         return (self.unit == 0) & (self.square == 0)
 
@@ -46,8 +50,11 @@ class BoundPenalty(ABC):
     def is_max_norm(self) -> bool:
         return False
 
+    def value(self, weights: Array) -> float:
+        return float(self.values(weights))
+
     @abstractmethod
-    def value(self, weights: Array) -> float: ...
+    def values(self, weights: Array) -> Array: ...
 
     @abstractmethod
     def prox(self, weights: Array, steps: Array) -> Proximal:
@@ -61,13 +68,15 @@ class BoundPenalty(ABC):
     def expression(self, weights: Any) -> Any:
         """The penalty in cvxpy."""
 
-    def conjugate(self, slope: Array) -> float:
-        return 0.0 if self.dual_norms(slope).max(initial=0.0) <= 1 + 8 * EPSILON else np.inf
+    def conjugate(self, slope: Array) -> Array:
+        return np.where(self.dual_norms(slope).max(axis=-1, initial=0.0) <= 1 + 8 * EPSILON, 0.0, np.inf)
 
     def per_unit(self, slope: Array) -> Array:
         """|slope| / (λ·unit), with 0/0 as 0."""
-        with np.errstate(divide="ignore", over="ignore"):
-            return np.divide(np.abs(slope), self.lam * self.unit, out=np.zeros(len(slope)), where=slope != 0)
+        with np.errstate(divide="ignore", over="ignore", invalid="ignore"):
+            ratios = np.abs(slope) / (self.lam * self.unit)
+        ratios[slope == 0] = 0.0
+        return ratios
 
 
 class Penalty(Component, ABC):

@@ -25,6 +25,7 @@ RowCurvature = Callable[[Block], RowHessians]
 SLAB_CELLS, LEAST_SLAB_ROWS = 1 << 20, 256  # rows are written out in full only this many at a time
 # A pass for each pair of classes pays only past this many columns, if they are sparse or the classes few.
 FEW_COLUMNS, FEW_CLASSES = 30, 4
+SCATTERED_SHARE = 0.6  # of the columns × classes
 MOST_CURVED_SHARE = 0.7  # below it, copying out the rows that have curvature pays
 
 
@@ -83,6 +84,9 @@ class Hessian:
 
     def gram(self) -> GramMatrix:
         scaling, columns = self.scaling, self.columns
+        is_scattered = len(self.which) < SCATTERED_SHARE * (len(columns) + 1) * scaling.classes
+        if scaling.classes > 1 and is_scattered and self.rows.total(_is_dense, min):
+            return GramMatrix(self.rows.total(self.on_curved(self._scattered_gram)) / self.mass)
         if scaling.classes > 1:
             matrix = self.rows.total(self.on_curved(partial(_class_gram, classes=scaling.classes)))
         else:  # added up before it is bordered, so that sparse sums stay sparse
@@ -94,6 +98,15 @@ class Hessian:
         matrix /= self.mass
         return GramMatrix(matrix if matrix.flags.c_contiguous else np.ascontiguousarray(matrix.T))
 
+    def _scattered_gram(self, part: CurvedRows) -> Array:
+        """Where each column serves few of the classes, as under l1."""
+        columns, labels = np.divmod(self.places, self.scaling.classes)
+        matrix = np.zeros((len(columns), len(columns)))
+        for slab in part.slabs(len(columns)):
+            design = self.scaling.design(slab.features, self.columns)
+            matrix += slab.hessians.on_coordinates(design[:, columns], labels)
+        return matrix
+
     def qr(self) -> QrFactor:
         scaling, columns, places = self.scaling, self.columns, self.places
 
@@ -104,6 +117,10 @@ class Hessian:
             return upper
 
         return QrFactor(self.rows.total(self.on_curved(factor), stacked_triangle) / np.sqrt(self.mass))
+
+
+def _is_dense(block: Block) -> bool:
+    return block.features.dense_width == block.features.width
 
 
 def column_sums(features: Matrix, values: Array) -> Array:

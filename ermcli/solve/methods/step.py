@@ -11,8 +11,10 @@ See Lee, Sun and Saunders (2014), "Proximal Newton-type methods for minimizing c
 import numpy as np
 
 from ermcli.arrays import EPSILON, Array
-from ermcli.solve.linalg.forms import PINNED, AddedHessian
+from ermcli.solve.linalg.forms import PINNED, AddedHessian, GramMatrix
+from ermcli.solve.linalg.kept_factor import KeptFactor
 from ermcli.solve.methods.quadratic_model import QuadraticModel, Step
+from ermcli.solve.methods.sign_search import Corners, by_sign_search
 from ermcli.solve.methods.step_lagrangian import by_augmented_lagrangian
 from ermcli.solve.scaled.iterate import Iterate
 from ermcli.solve.scaled.nonsmooth import Duals, NonsmoothTerm
@@ -21,6 +23,7 @@ from ermcli.solve.scaled.scaled_problem import ScaledProblem
 MAX_ACTIVE_SET_ROUNDS = 12
 OF_MEAN, OF_TYPICAL = 1e-3, 1e-2  # the least curvature by which a coordinate's proximal step is sized
 AT_CORNER = 1e-9
+SLOPE_ROUNDING = 16 * EPSILON
 
 
 def newton_step(
@@ -45,6 +48,16 @@ def _minimised(
         added = AddedHessian(ridge + model.damping)
         move = model.curvature.solve(added, -(model.gradient + ridge * anchor), accuracy)
         return Step(anchor + move, move, Duals(ridge * (anchor + move), duals.constraints), smoothing)
+
+    if isinstance(model.curvature, GramMatrix) and nonsmooth.is_separable:
+        low, high = nonsmooth.corner_slopes
+        slack = SLOPE_ROUNDING * (np.abs(model.gradient) + ridge * np.abs(anchor))
+        factor = KeptFactor(model.curvature.matrix, ridge + model.damping)
+        if found := by_sign_search(
+            factor, anchor, model.gradient + ridge * anchor, Corners(low, high, slack)
+        ):
+            theta = anchor + found.move
+            return Step(theta, found.move, Duals(found.slope + ridge * theta, duals.constraints), smoothing)
 
     sizes = model.curvature.diagonal + model.damping + ridge
     sizes = sizes + OF_MEAN * sizes.mean() + OF_TYPICAL * model.typical

@@ -63,6 +63,17 @@ class NonsmoothTerm:
     def smooth(self) -> bool:
         return not (self.signed or len(self.bound) or self.penalty.unit.any())
 
+    @property
+    def is_separable(self) -> bool:
+        """Whether it is a sum of a term for each coordinate."""
+        return self.penalty.groups is None and not len(self.bound)
+
+    @property
+    def corner_slopes(self) -> tuple[Array, Array]:
+        """Of a separable term, just below zero and just above. A forbidden sign has an infinite one."""
+        limit = self.penalty.lam * self.penalty.unit
+        return np.where(self.lower == 0, -np.inf, -limit), np.where(self.upper == 0, np.inf, limit)
+
     def allowed(self, values: Array) -> Array:
         """With the signs that are not allowed cut to zero."""
         return np.minimum(np.maximum(values, self.lower), self.upper) if self.signed else values

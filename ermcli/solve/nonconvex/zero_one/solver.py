@@ -65,5 +65,7 @@ class ZeroOneSolver:
         slope = np.append(half_range / scaling.scale, 0.0) * ~penalty.exempt
         # For squares, the least penalty with slope·θ ≥ 1 is 1 / (4 × the conjugate).
         return gain * (
-            float(penalty.dual_norms(slope).max()) if penalty.unit.any() else 4 * penalty.conjugate(slope)
+            float(penalty.dual_norms(slope).max())
+            if penalty.unit.any()
+            else 4 * float(penalty.conjugate(slope))
         )

@@ -1,0 +1,86 @@
+"""A quadratic plus a corner at zero for each coordinate, by a primal active set method.
+
+    minimise over x = start + Δ:   gᵀΔ + ΔᵀHΔ / 2 + Σ max(lowⱼ·xⱼ, highⱼ·xⱼ)
+
+For l1, the slopes `low` and `high` are ∓λ. An infinite one forbids that sign. Each round holds the signs,
+solves for the coordinates that are not at zero, and goes as far as the objective falls. Once nothing stops a
+round, the worst KKT violators are freed. Every round descends, so dependent columns cannot make it cycle.
+See Osborne, Presnell and Turlach (2000), "A new approach to variable selection in least squares problems".
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.solve.linalg.kept_factor import KeptFactor
+
+LEAST_ROUNDS, ROUNDS_PER_COORDINATE = 100, 2  # after which it gives up
+LEAST_FREED, FREED_SHARE = 12, 0.5  # in one round; the share is of the coordinates that are free already
+FEW_CROSSINGS, PROJECTED_LENGTHS = 2, 0.4 ** np.arange(6)
+
+
+class Corners(NamedTuple):
+    low: Array
+    high: Array
+    slack: Array  # a slope may pass its limit by this much
+
+
+class Minimum(NamedTuple):
+    move: Array  # start + move has exact zeros
+    slope: Array  # a subgradient of the penalty there
+
+
+def by_sign_search(factor: KeptFactor, start: Array, gradient: Array, corners: Corners) -> Minimum | None:
+    """H is the factor's matrix, with what it adds. None if the rounds run out."""
+    low, high, slack = corners
+    matrix, added = factor.matrix, factor.added
+    has_corner, move, descent = low < high, np.zeros(len(start)), -gradient
+    point, signs, is_blocked = start, np.sign(start), False
+    settled = np.zeros(0)  # the signs at the last minimum
+    for rounds in range(LEAST_ROUNDS + ROUNDS_PER_COORDINATE * len(start)):
+        free = (signs != 0) | ~has_corner
+        if not is_blocked:
+            slope = np.minimum(np.maximum(descent, low), high)
+            excess = descent - slope
+            freed = ((np.abs(excess) > slack) & ~free).nonzero()[0]
+            # If the last that were freed all went the wrong way, their excess is rounding.
+            if rounds and (not len(freed) or np.array_equal(signs, settled)):
+                return Minimum(move, np.where(signs > 0, high, np.where(signs < 0, low, slope)))
+            settled = signs.copy() if rounds else settled
+            if len(freed) > (most := max(LEAST_FREED, int(FREED_SHARE * np.count_nonzero(free)))):
+                gains = excess[freed] ** 2 / (matrix.diagonal()[freed] + added[freed])
+                freed = freed[np.argpartition(gains, -most)[-most:]]
+            signs[freed], free[freed] = np.sign(excess[freed]), True
+        residual = np.where(free, descent - np.where(signs > 0, high, low), 0.0)
+        direction = factor.solve(free, residual)
+        crossing = (((point + direction) * signs < 0) & has_corner).nonzero()[0]
+        is_blocked = len(crossing) > 0
+        if is_blocked:
+            reach = -point[crossing] / direction[crossing]
+            if not reach.all():  # some that were just freed would go the wrong way
+                signs[crossing[reach == 0]] = 0.0
+                continue
+            length = _projected_length(factor, point, direction, residual, crossing, reach)
+            move += length * direction
+            stopped = crossing[reach <= length]
+            move[stopped], signs[stopped] = -start[stopped], 0.0
+        else:
+            move += direction
+        point, descent = start + move, -(gradient + matrix @ move + added * move)
+    return None
+
+
+def _projected_length(
+    factor: KeptFactor, point: Array, direction: Array, residual: Array, crossing: Array, reach: Array
+) -> float:
+    """That of the first crossing, or a longer one that does better with all who cross stopped at zero."""
+    first = reach.min()
+    if len(crossing) <= FEW_CROSSINGS:
+        return first
+    lengths = np.append(first, np.quantile(reach, PROJECTED_LENGTHS, method="higher"))
+    lengths = np.append(lengths, 1.0)[:, None]
+    moves = lengths * direction
+    moves[:, crossing] = np.where(reach <= lengths, -point[crossing], moves[:, crossing])
+    changes = np.vecdot((moves @ factor.matrix + factor.added * moves) / 2 - residual, moves)
+    return lengths[changes.argmin(), 0]

@@ -1,0 +1,1 @@
+"""Many values of λ at once: methods that follow a path, and one certificate for a stretch of it."""

@@ -1,0 +1,134 @@
+"""A smooth loss along a path: predict each optimum from the last ones, and correct it by Newton's method.
+
+The steps work on a copy of the columns that are in use or nearly so. The certificate's gradient covers all
+the columns, so it shows where the copy became too narrow, and chooses the next one.
+See Park and Hastie (2007), "L1-regularization path algorithm for generalized linear models".
+"""
+
+import numpy as np
+
+from ermcli.arrays import Array
+from ermcli.objective.losses.loss import is_piecewise
+from ermcli.solve.certify import Verdict
+from ermcli.solve.costs import COSTLY_GRAM_PRODUCTS
+from ermcli.solve.methods.column_working_set import dual_norms, joined
+from ermcli.solve.path.corner_step import CornerStep
+from ermcli.solve.path.corrector import Stepper, corrected
+from ermcli.solve.path.group_step import GroupStep
+from ermcli.solve.path.narrow import Narrow
+from ermcli.solve.path.stretch import Judge, Stretch
+from ermcli.solve.scaled.envelope import Envelope
+from ermcli.solve.scaled.scaled_problem import ScaledProblem
+
+MAX_COPIES = 12  # for one λ
+ALL_COLUMNS, LEAST_SPARE, SPARE_SHARE = 400, 100, 1.0  # a copy's weights at zero; the share is of the others
+MOST_IN_USE = 1500
+FIRST_LENGTH = 4
+MOST_GROWTH = 1.5  # of one move along the path over the last
+
+
+class Continuation:
+    name = "continuation"
+
+    def __init__(self, judge: Judge) -> None:
+        self.judge, self.problem = judge, judge.problem
+        self._length = FIRST_LENGTH  # of the next stretch
+        self._known: list[tuple[float, Array]] = []  # the latest optima, with their λ
+        self._ahead: tuple[Array, Array] | None = None  # where to go on from: θ and the gradient
+        self._step: Stepper | None = None
+
+    def __call__(self, lambdas: Array, theta: Array) -> list[Verdict]:
+        problem, risk = self.problem, self.problem.risk
+        if self._ahead is None or not np.allclose(theta, self._known[-1][1]):
+            self._known, self._ahead = [], None
+        start, gradient = self._ahead or (
+            theta,
+            risk.linearised(risk.at(theta), Envelope(risk.loss)).gradient,
+        )
+        self._ahead = None
+        for _ in range(MAX_COPIES):
+            step = self._step_on_copy(start, gradient / lambdas[0])
+            if step is None:
+                break
+            is_whole = np.count_nonzero(step.narrow.live) == problem.size
+            stretch = self._followed(step, lambdas if is_whole else lambdas[: self._length], start)
+            if stretch is None:
+                break
+            evidence, count = self.judge.evidence(stretch), len(stretch.lambdas)
+            if not is_whole:
+                norms = dual_norms(problem, evidence.gradient / stretch.lambdas[:, None])
+                norms[:, step.narrow.places] = 0.0
+                count = int(np.argmax(np.append(norms.max(axis=1) > 1, True)))
+                self._length = max(2 * count if count == len(stretch.lambdas) else count, 1)
+            last = min(count, len(stretch.lambdas) - 1)
+            start, gradient = stretch.thetas[last], evidence.gradient[last]
+            if count:
+                verdicts = self.judge.verdicts(stretch, evidence, self.name, count)
+                if len(verdicts) == count:
+                    self._known = [*self._known, *zip(lambdas, stretch.thetas[:count], strict=False)][-3:]
+                    self._ahead = start, gradient
+                return verdicts
+        return []
+
+    def _step_on_copy(self, theta: Array, gradient: Array) -> Stepper | None:
+        """None if too many weights are in use for the factors that a step needs."""
+        problem, chosen = self.problem, self.problem.live
+        if problem.risk.scaling.width > ALL_COLUMNS and problem.nonsmooth.penalty.sparse:
+            chosen = problem.support(theta)
+            spare = max(LEAST_SPARE, int(SPARE_SHARE * np.count_nonzero(chosen)))
+            chosen = joined(chosen, dual_norms(problem, gradient), 0.0, spare)
+        if not _is_affordable(problem, int(np.count_nonzero(problem.support(theta))), chosen):
+            return None
+        if self._step is None or chosen is not problem.live:
+            kind = CornerStep if problem.nonsmooth.is_separable else GroupStep
+            self._step = kind(Narrow.of(problem, chosen))
+        return self._step
+
+    def _followed(self, step: Stepper, lambdas: Array, start: Array) -> Stretch | None:
+        """Up to the first λ at which Newton's method does not converge."""
+        narrow, found = step.narrow, []
+        weights = start[narrow.places] / narrow.scale
+        known = [(lam, theta[narrow.places] / narrow.scale) for lam, theta in self._known]
+        for lam in lambdas:
+            if len(known) > 2 and not (self.problem.risk.loss.quadratic and isinstance(step, CornerStep)):
+                weights = _predicted(narrow, known[-3:], lam)
+            if (solved := corrected(step, lam, weights, self.judge.tol)) is None:
+                break
+            found.append(solved)
+            known.append((lam, weights := solved.weights))
+        if not found:
+            return None
+        weights, slopes, multipliers = map(np.array, zip(*found, strict=True))
+        return Stretch(lambdas[: len(found)], *narrow.widened(weights, slopes), multipliers)
+
+
+def _is_affordable(problem: ScaledProblem, in_use: int, chosen: Array) -> bool:
+    shape, columns = (
+        problem.risk.shape,
+        np.count_nonzero(chosen.reshape(-1, problem.risk.shape.classes).any(axis=1)),
+    )
+    if shape.classes > 1 and not shape.writes_out(int(columns)):
+        return False
+    if not problem.nonsmooth.is_separable and shape.dense_width == shape.width:
+        return min(in_use, shape.rows * shape.classes) <= MOST_IN_USE
+    is_slow = problem.nonsmooth.smooth and shape.products_per_gram(in_use) >= COSTLY_GRAM_PRODUCTS
+    return (
+        in_use <= MOST_IN_USE
+        and shape.holds_gram(in_use)
+        and (is_piecewise(problem.risk.loss) or not is_slow)
+    )
+
+
+def _predicted(narrow: Narrow, known: list[tuple[float, Array]], lam: float) -> Array:
+    """The last move again, grown or shrunk as it was from the one before, and stopped at any corner."""
+    (first_lam, first), (middle_lam, middle), (last_lam, last) = known
+    spans = np.log([middle_lam / first_lam, last_lam / middle_lam, lam / last_lam])
+    earlier, later = (middle - first) / spans[0], (last - middle) / spans[1]
+    sized = narrow.mean_squares * earlier
+    growth = min(max(float(sized @ later) / (float(sized @ earlier) or np.inf), 0.0), MOST_GROWTH)
+    weights = last + growth * np.clip(spans[2] / spans[1], -1.0, 1.0) * spans[1] * later
+    nonsmooth = narrow.nonsmooth
+    groups, agreement = nonsmooth.penalty.groups, weights * last
+    if groups is not None:
+        agreement = np.bincount(groups, agreement * nonsmooth.penalty.unit**2)[groups]
+    return np.where((agreement <= 0) & (nonsmooth.limited | (nonsmooth.penalty.unit > 0)), 0.0, weights)
