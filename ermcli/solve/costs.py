@@ -4,6 +4,7 @@ Every choice between methods, and between forms of the Hessian, is made from the
 to the rows of `benchmarks/`, and can only make a fit slower, never wrong.
 """
 
+import math
 from dataclasses import dataclass
 
 from ermcli.data.classes import score_bytes
@@ -25,6 +26,11 @@ QR_PRODUCTS = 1e10
 GRAM_PASS, MEMORY_PASS, PER_SCORE, PRODUCT_OVERHEAD, SPARSE_SLOWDOWN = 60, 25, 300, 3e6, 15
 MATRIX_COPIES = 8  # on the way to a factor
 COSTLY_GRAM_PRODUCTS = 12  # a matrix that costs this many is put off
+# Scores up to which their kernel preconditions wide dense rows, if it is built in every step or only once.
+KERNEL_SIZE, KEPT_KERNEL_SIZE = 400, 1500
+LARGEST_KERNEL, KERNEL_PASSES = 6000, 12
+ROUGH_PRODUCT = 12  # multiplications for each cell, as for MEMORY_PASS
+ROUGH_BYTES = 32  # for each cell of a single-precision copy, of which every fold may keep one
 STEP_FACTORISATIONS, STEP_OVERHEAD = 10, 1e6  # of an exact proximal Newton step
 
 # Up to these, a step on all rows is as cheap as choosing among them.
@@ -33,6 +39,7 @@ FEW_CELLS = 300_000
 SQUARE = 3  # rows for each coordinate
 # Past this many cells, another pass costs more than the last digits of the weights are worth.
 COSTLY_CELLS = 3_000_000
+COSTLY_GRAM = 3e9  # multiplications; the same for another Gram matrix
 EXACT_GRAM_CELLS = 10_000_000  # past this many, a Gram matrix costs more than the passes that it saves
 SHORT_ROW, VERY_TALL = 30, 1000  # cells in a row, and rows for each coordinate
 SCREENED_WIDTH = 1000  # from this many columns, a path copies out those that matter
@@ -116,6 +123,19 @@ class Shape:
         )
         product = self.cells * (MEMORY_PASS + 4 * self.classes) + PER_SCORE * self.rows * self.classes
         return int(gram / (product + with_factor * MEMORY_PASS * size**2 + PRODUCT_OVERHEAD))
+
+    def repays_rough_rows(self, columns: int, is_quadratic: bool) -> bool:
+        """Whether to copy these columns in single precision. With few rows, their own kernel is better."""
+        has_room = ROUGH_BYTES * self.cells <= self.room and self.dense_width == self.width
+        few_scores = KEPT_KERNEL_SIZE if is_quadratic else KERNEL_SIZE
+        return has_room and 2 * columns > self.width and self.rows * self.classes > few_scores
+
+    def products_per_kernel(self, is_quadratic: bool) -> tuple[float, float]:
+        """How many single-precision products cost as much as the rows' kernel, and as a step that uses it."""
+        if self.classes > 1 or self.rows > min(self.width, LARGEST_KERNEL):
+            return math.inf, 0.0
+        step = KERNEL_PASSES + self.rows**2 / (3 * ROUGH_PRODUCT * self.width)
+        return (self.rows / ROUGH_PRODUCT + step, 0.0 if is_quadratic else step)
 
     def narrowing_is_futile(self, size: int) -> bool:
         """Whether a step on fewer coordinates saves next to nothing, as with very many rows of levels."""

@@ -158,7 +158,9 @@ def _goal(problem: ScaledProblem, start: Iterate, settings: Settings) -> Goal:
 
 
 def _passes_are_costly(problem: ScaledProblem, settings: Settings) -> bool:
-    return settings.sweep or max(problem.risk.shape.cells, problem.size**2) > costs.COSTLY_CELLS
+    shape, size = problem.risk.shape, problem.size
+    has_costly_gram = problem.nonsmooth.smooth and shape.cells * shape.classes * size > costs.COSTLY_GRAM
+    return settings.sweep or max(shape.cells, size**2) > costs.COSTLY_CELLS or has_costly_gram
 
 
 def _has_kinks(problem: ScaledProblem) -> bool:

@@ -58,6 +58,11 @@ FORCED = {
     "augmented Lagrangian": (Attempt(PLAIN), "augmented-lagrangian", {}),
     "QR": (Attempt(PLAIN, with_qr=True), "newton", {}),
     "conjugate gradients": (Attempt(PLAIN), "newton", {(costs, "DENSE_GRAM_SIZE"): 0}),
+    "single precision": (
+        Attempt([SetSmoothing(1.0), AugmentedLagrangian(GOAL), Newton(GOAL, inexact=True)]),
+        "newton",
+        {(costs, "DENSE_GRAM_SIZE"): 0, (costs, "KERNEL_SIZE"): 0, (costs, "KEPT_KERNEL_SIZE"): 0},
+    ),
     "an earlier factor": (
         Attempt([SetSmoothing(1.0), AugmentedLagrangian(GOAL), Newton(GOAL, inexact=True)]),
         "newton",

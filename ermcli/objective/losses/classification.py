@@ -1,6 +1,5 @@
 """Losses on classes."""
 
-from functools import reduce
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,6 +10,8 @@ from ermcli.objective.losses.curves import KinkLoss, OfMargin
 from ermcli.objective.losses.loss import ConvexLoss, Dispersion, MarginLoss, MulticlassLoss
 from ermcli.objective.losses.row_hessians import RowHessians, ScalarHessians, SoftmaxHessians
 from ermcli.objective.numerics import log_power_root, sigmoid, x_log_x
+
+SAFE_EXPONENT = 300.0  # with every score this near 0, no row needs its largest taken out
 
 
 class Hinge(OfMargin, KinkLoss):
@@ -183,20 +184,17 @@ class Multinomial(ConvexLoss, MulticlassLoss):
         return -self._log_probability(scores)[_own(target)]
 
     def probability(self, scores: Array) -> Array:
-        odds = np.exp(scores - _row_maxima(scores)[:, None])
-        return odds / _row_sums(odds)[:, None]
+        is_near = scores.min(initial=0.0) > -SAFE_EXPONENT and scores.max(initial=0.0) < SAFE_EXPONENT
+        odds = np.exp(scores if is_near else scores - scores.max(axis=1, keepdims=True))
+        odds /= _row_sums(odds)[:, None]
+        return odds
 
     def derivatives(self, scores: Array, target: Array) -> tuple[Array, RowHessians]:
         probability = self.probability(scores)
-        return self.clip(probability, target), SoftmaxHessians(probability, np.ones(len(target)))
+        return _balanced(probability.copy(), target), SoftmaxHessians(probability, np.ones(len(target)))
 
     def clip(self, multipliers: Array, target: Array) -> Array:
-        own = _own(target)
-        others = np.maximum(multipliers, 0.0)
-        others[own] = 0.0
-        total = _row_sums(others)
-        others[own] = -total
-        return others if total.max(initial=0.0) <= 1 else others / np.maximum(total, 1.0)[:, None]
+        return _balanced(np.maximum(multipliers, 0.0), target)
 
     def gap(self, scores: Array, target: Array, multipliers: Array) -> Array:
         """The divergence of the probabilities that the multipliers imply from the model's."""
@@ -230,8 +228,15 @@ def _own(target: Array) -> tuple[Array, Array]:
     return np.arange(len(target)), target.astype(np.intp)
 
 
-def _row_maxima(values: Array) -> Array:
-    return reduce(np.maximum, values.T) if values.shape[1] < 16 else values.max(axis=1)
+def _balanced(shares: Array, target: Array) -> Array:
+    """In place: each row's own class gets minus the sum of the others, which is made at most 1."""
+    own = _own(target)
+    shares[own] = 0.0
+    total = _row_sums(shares)
+    shares[own] = -total
+    over = np.flatnonzero(total > 1)
+    shares[over] /= total[over, None]
+    return shares
 
 
 def _row_sums(values: Array) -> Array:

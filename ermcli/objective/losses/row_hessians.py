@@ -10,6 +10,12 @@ import numpy as np
 
 from ermcli.arrays import Array
 
+NEGLIGIBLE = 1e-15  # beside 1. Products of smaller single-precision numbers are subnormal, and slow
+
+
+def _single(shares: Array) -> Array:
+    return np.maximum(shares, NEGLIGIBLE, dtype=np.float32)
+
 
 class RowHessians(Protocol):
     """A positive semidefinite K × K matrix Dᵢ for each row, K being the number of scores in a row."""
@@ -39,6 +45,9 @@ class RowHessians(Protocol):
     def scaled(self, by: Array) -> Self: ...
 
     def rows(self, which: Array | slice) -> Self: ...
+
+    def in_single_precision(self, unit: float) -> Self:
+        """Divided by `unit`, which is at least the largest factor."""
 
     def assembled(self, gram: Callable[[Array], Array]) -> Array:
         """Σ xᵢxᵢᵀ ⊗ Dᵢ, given the function from row weights u to Σ uᵢxᵢxᵢᵀ."""
@@ -87,6 +96,9 @@ class ScalarHessians:
     def rows(self, which: Array | slice) -> "ScalarHessians":
         return ScalarHessians(self.factor[which])
 
+    def in_single_precision(self, unit: float) -> "ScalarHessians":
+        return ScalarHessians(_single(self.factor / unit))
+
     def assembled(self, gram: Callable[[Array], Array]) -> Array:
         return gram(self.factor)
 
@@ -121,7 +133,7 @@ class SoftmaxHessians:
 
     @property
     def total(self) -> Array:
-        pairs = (self.probabilities.T * self.factor) @ self.probabilities
+        pairs = self._weighted.T @ self.probabilities
         np.fill_diagonal(pairs, 0.0)
         return np.diag(pairs.sum(axis=1)) - pairs
 
@@ -144,6 +156,9 @@ class SoftmaxHessians:
 
     def rows(self, which: Array | slice) -> "SoftmaxHessians":
         return SoftmaxHessians(self.probabilities[which], self.factor[which])
+
+    def in_single_precision(self, unit: float) -> "SoftmaxHessians":
+        return SoftmaxHessians(_single(self.probabilities), _single(self.factor / unit))
 
     def assembled(self, gram: Callable[[Array], Array]) -> Array:
         """By pairs of classes, as Σ pₖpₗ(eₖ − eₗ)(eₖ − eₗ)ᵀ, in which nothing cancels."""

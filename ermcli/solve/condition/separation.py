@@ -56,8 +56,12 @@ def _losing(loss: Saturating, target: Array) -> Array:
 
 
 def _holds_intercept(risk: Risk) -> bool:
-    """Whether a few rows already show that the one intercept can neither rise nor fall for ever."""
-    loss = cast(Saturating, risk.loss)
+    """Whether the targets alone show that no intercept can rise or fall for ever."""
+    loss, classes = cast(Saturating, risk.loss), risk.scaling.classes
+    if classes > 1:
+        return bool(
+            risk.rows.total(lambda block: np.bincount(block.target.astype(int), minlength=classes)).all()
+        )
     return bool(risk.rows.total(lambda block: _losing(loss, block.target[:FEW_ROWS]).sum(axis=0)).all())
 
 
@@ -69,7 +73,7 @@ def runaway_direction(problem: ScaledProblem, point: Point) -> Array | None:
     """
     risk, loss, classes = problem.risk, problem.risk.loss, problem.risk.scaling.classes
     which = np.flatnonzero(problem.nonsmooth.penalty.exempt & problem.live)
-    if classes == 1 and list(which) == [risk.scaling.width] and _holds_intercept(risk):
+    if not len(which) or (which[0] >= risk.scaling.width * classes and _holds_intercept(risk)):
         return None
     # Too high a level only leaves the program more to decide. Too low a one would miss a separation.
     usual = risk.mean(lambda block: loss.derivatives(point.scores(block), block.target)[1].diagonal)
@@ -89,7 +93,7 @@ def runaway_direction(problem: ScaledProblem, point: Point) -> Array | None:
     def has_faded(block: Block) -> bool:
         return not lasting(block).diagonal.all()
 
-    if not len(which) or not risk.rows.total(has_faded):
+    if not risk.rows.total(has_faded):
         return None
     # If the classes are wholly separated, the located point has usually run far enough to show it.
     run = point.theta * problem.nonsmooth.free

@@ -26,6 +26,7 @@ class Operator:
     diagonal: Array
     preconditioner: Callable[[Array], Callable[[Array], Array]]  # from an added diagonal to a rough inverse
     is_direct: bool = False  # that inverse is nearly exact, and takes matrices too
+    rough_times: Callable[[Array], Array] | None = None  # quicker, and good enough for a rough solve
 
     def solve(self, added: AddedHessian, right: Array, accuracy: float) -> Array:
         return self.iterated(added, right, accuracy, self.rough_inverse(added), MAX_ITERATIONS)[0]
@@ -46,10 +47,12 @@ class Operator:
     ) -> tuple[Array, bool]:
         """The solution so far, and whether it converged within `most` iterations."""
         solution, residual = np.zeros(len(right)), right.copy()
+        times = (accuracy > ROUGH and self.rough_times) or self.times
         direction = rough_inverse(residual)
         size, gained, recent = residual @ direction, 0.0, 0.0
         for count in range(1, most + 1):
-            image = self.times(direction) + added.times(direction)
+            image = added.times(direction)
+            image += times(direction)
             if not (size > 0 and (curvature := direction @ image) > 0):
                 break
             length = size / curvature

@@ -18,6 +18,7 @@ from ermcli.data.matrix import Gram, Matrix
 from ermcli.objective.losses.row_hessians import RowHessians
 from ermcli.runtime.parts import Parts
 from ermcli.solve.linalg.forms import GramMatrix, QrFactor
+from ermcli.solve.linalg.places import Places
 from ermcli.solve.linalg.qr import stacked_triangle
 from ermcli.solve.scaling import Scaling
 
@@ -63,6 +64,9 @@ class Hessian:
 
     @cached_property
     def columns(self) -> Array:
+        weights = self.scaling.width * self.scaling.classes
+        if len(self.which) >= weights > 0 and self.which[weights - 1] == weights - 1:  # every one is in use
+            return np.arange(self.scaling.width)
         used = (
             self.which
             if self.scaling.classes == 1
@@ -77,6 +81,17 @@ class Hessian:
             return self.which
         column, label = np.divmod(self.which, self.scaling.classes)
         return np.searchsorted(self.columns, column) * self.scaling.classes + label
+
+    @cached_property
+    def narrow_scaling(self) -> Scaling:
+        """Of `columns` alone."""
+        return (
+            self.scaling if len(self.columns) == self.scaling.width else self.scaling.restricted(self.columns)
+        )
+
+    @cached_property
+    def places_in_grid(self) -> Places:
+        return Places(self.places, len(self.columns) + 1, self.scaling.classes)
 
     def on_curved(self, function: Callable[[CurvedRows], Any]) -> Callable[[Block], Any]:
         row_curvature, columns = self.row_curvature, self.columns

@@ -22,17 +22,12 @@ from ermcli.solve.linalg.hessian import (
     column_sums,
     written_out,
 )
-from ermcli.solve.linalg.preconditioners import (
-    Kronecker,
-    Woodbury,
-    block_jacobi,
-    centred,
-    jacobi,
-    spread,
-)
+from ermcli.solve.linalg.kronecker import CoreGram, Kronecker
+from ermcli.solve.linalg.preconditioners import Woodbury, block_jacobi, centred, jacobi
 from ermcli.solve.scaling import Scaling
 
 DIRECT_SIZE = 1500  # of a matrix that a preconditioner may factor
+CORE_SIZE = 375  # the same for the dense columns, where there are many rows
 RAMP_BLOCK_SIZE, SAMPLED_ROWS = 4000, 30_000  # the same for ramps, and the rows that its matrix is taken from
 FREE_PRODUCTS, PRODUCTS_SAVED_PER_CELL = 2e8, 3000  # what the Woodbury identity may cost
 WIDE_DIAGONAL_SHARE = 0.1  # with fewer rows than columns, H is zero in most directions
@@ -42,7 +37,7 @@ CACHED_CELLS = 1 << 19  # of a slab's features and scores, which both halves of 
 def operator(hessian: Hessian, shape: Shape) -> Operator:
     scaling, columns, places, mass = hessian.scaling, hessian.columns, hessian.places, hessian.mass
     parts = hessian.rows.view(hessian.on_curved(lambda part: part))
-    times = _product(hessian, _in_slabs(parts, shape))
+    times = product(hessian, parts)
     if shape.ramp_width and (by_class := _by_class(hessian, shape)):
         return Operator(times, *by_class)
     count, cells = parts.total(lambda part: (len(part.features), part.features.cells))
@@ -76,14 +71,15 @@ def _sparse_means(hessian: Hessian, parts: Parts[CurvedRows], shape: Shape) -> A
     return sums[:-1] / scaling.scale[columns] / (sums[-1] or 1.0) * (columns >= shape.dense_width)
 
 
-def _product(hessian: Hessian, parts: Parts[CurvedRows]) -> Callable[[Array], Array]:
-    narrow, places = hessian.scaling.restricted(hessian.columns), hessian.places
+def product(hessian: Hessian, curved: Parts[CurvedRows] | None = None) -> Callable[[Array], Array]:
+    narrow, places = hessian.narrow_scaling, hessian.places_in_grid
+    parts = _in_slabs(curved or hessian.rows.view(hessian.on_curved(lambda part: part)), narrow)
     # Flat arrays: NumPy is slow to broadcast along a few classes.
-    per_unit, is_centred = narrow.per_weight(1 / narrow.scale, 1.0)[places], narrow.centre.any()
+    per_unit, is_centred = places.taken(narrow.per_weight(1 / narrow.scale, 1.0)), narrow.centre.any()
     per_mass = per_unit / hessian.mass
 
     def times(vector: Array) -> Array:
-        shaped = narrow.shaped(spread(vector * per_unit, places, narrow.size))
+        shaped = narrow.shaped(places.spread(vector * per_unit).ravel())
         weights = shaped[:-1]
         intercept = shaped[-1] - narrow.centre @ weights if is_centred else shaped[-1]
 
@@ -93,16 +89,16 @@ def _product(hessian: Hessian, parts: Parts[CurvedRows]) -> Callable[[Array], Ar
         sums = parts.total(of_part)
         if is_centred:
             sums[:-1] -= np.multiply.outer(narrow.centre, sums[-1])
-        return sums.ravel().take(places) * per_mass
+        return places.taken(sums) * per_mass
 
     return times
 
 
-def _in_slabs(parts: Parts[CurvedRows], shape: Shape) -> Parts[CurvedRows]:
+def _in_slabs(parts: Parts[CurvedRows], scaling: Scaling) -> Parts[CurvedRows]:
     """Dense rows are cut without a copy, and then share the cores even if they are one block."""
-    if not isinstance(parts, MemoryParts) or shape.dense_width < shape.width:
+    if not isinstance(parts, MemoryParts) or parts.parts[0].features.dense_width < scaling.width:
         return parts
-    cells_per_row = (shape.width + 4 * shape.classes) * SLAB_CELLS // CACHED_CELLS
+    cells_per_row = (scaling.width + 4 * scaling.classes) * SLAB_CELLS // CACHED_CELLS
     return MemoryParts(
         (slab for part in parts.parts for slab in part.slabs(cells_per_row)), parts.room, parts.threads
     )
@@ -111,7 +107,7 @@ def _in_slabs(parts: Parts[CurvedRows], shape: Shape) -> Parts[CurvedRows]:
 def _core(columns: Array, scaling: Scaling, shape: Shape) -> Array:
     """The places of the dense columns and the intercept, if few. The levels of a category are orthogonal."""
     core = np.flatnonzero((columns < shape.dense_width) | (columns == scaling.width))
-    return core if 2 <= len(core) <= DIRECT_SIZE // 4 else core[:0]
+    return core if 2 <= len(core) <= CORE_SIZE else core[:0]
 
 
 def _kronecker(hessian: Hessian, parts: Parts[CurvedRows], shape: Shape, share: float) -> Kronecker:
@@ -129,11 +125,13 @@ def _kronecker(hessian: Hessian, parts: Parts[CurvedRows], shape: Shape, share: 
     classes = parts.total(lambda part: part.hessians.total)
     classes /= np.trace(classes) or 1.0
     means = _sparse_means(hessian, of_traces, shape)
-    return Kronecker(classes, _diagonal(traces, of_traces), inner, core, share, means, hessian.places)
+    return Kronecker(
+        classes, _diagonal(traces, of_traces), CoreGram(inner, core), share, means, hessian.places_in_grid
+    )
 
 
 def _diagonal(hessian: Hessian, parts: Parts[CurvedRows]) -> Array:
-    scaling = hessian.scaling.restricted(hessian.columns)
+    scaling = hessian.narrow_scaling
     centre, scale = scaling.centre, scaling.scale
 
     def squares(features: Matrix, weight: Array) -> Array:
@@ -147,7 +145,7 @@ def _diagonal(hessian: Hessian, parts: Parts[CurvedRows]) -> Array:
             [squares(part.features, each) for each in np.atleast_2d(part.hessians.diagonal.T)]
         )
 
-    return np.maximum(parts.total(of_part).ravel()[hessian.places], 0.0) / hessian.mass
+    return np.maximum(hessian.places_in_grid.taken(parts.total(of_part)), 0.0) / hessian.mass
 
 
 def _by_class(hessian: Hessian, shape: Shape) -> tuple[Array, Callable] | None:

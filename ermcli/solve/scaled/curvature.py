@@ -4,28 +4,33 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.solve.costs import COSTLY_GRAM_PRODUCTS
-from ermcli.solve.linalg.conjugate_gradients import OperatorFirst
+from ermcli.solve.linalg.conjugate_gradients import Operator, OperatorFirst
 from ermcli.solve.linalg.elimination import SparseGram, is_panel
 from ermcli.solve.linalg.forms import GramMatrix, HessianForm
-from ermcli.solve.linalg.hessian import RowCurvature
+from ermcli.solve.linalg.hessian import Hessian, RowCurvature
 from ermcli.solve.linalg.operator import operator
+from ermcli.solve.linalg.rough import RoughRows
 from ermcli.solve.scaled.quadratic import submatrix
 from ermcli.solve.scaled.risk import Risk
 
 
-def hessian_form(risk: Risk, row_curvature: RowCurvature, which: Array, stiff: bool = False) -> HessianForm:
+def hessian_form(
+    risk: Risk, row_curvature: RowCurvature, which: Array, stiff: bool = False, is_rough: bool = False
+) -> HessianForm:
     if risk.needs_qr:
         return risk.hessian(row_curvature, which).qr()
     if (risk.rest is None or not len(risk.rest.which)) and not risk.shape.holds_gram(len(which), stiff):
-        return _operator(risk, row_curvature, which)
+        return _operator(risk, row_curvature, which, is_rough)
     return GramMatrix(gram_matrix(risk, row_curvature, which))
 
 
-def _operator(risk: Risk, row_curvature: RowCurvature, which: Array) -> HessianForm:
+def _operator(risk: Risk, row_curvature: RowCurvature, which: Array, is_rough: bool) -> HessianForm:
     known = risk.cache.operator
     if known is None or not np.array_equal(known[0], which):
         hessian, shape = risk.hessian(row_curvature, which), risk.shape
-        form: HessianForm = (products := operator(hessian, shape))
+        form: HessianForm = (
+            products := _rough_operator(risk, hessian) if is_rough else operator(hessian, shape)
+        )
         if shape.holds_gram(len(which), stiff=True) and not (shape.ramp_width or products.is_direct):
             most = shape.products_per_gram(len(which), with_factor=False)
             form = OperatorFirst(products, lambda: hessian.gram().matrix, most)
@@ -42,12 +47,23 @@ def inexact_hessian_form(risk: Risk, row_curvature: RowCurvature, which: Array) 
     products = risk.shape.products_per_gram(len(which))
     is_plain = not (risk.needs_qr or risk.loss.quadratic or risk.rest) and risk.shape.holds_gram(len(which))
     if not is_plain or products < COSTLY_GRAM_PRODUCTS:
-        return hessian_form(risk, row_curvature, which)
+        return hessian_form(risk, row_curvature, which, is_rough=True)
     if risk.cache.factors is None or not np.array_equal(risk.cache.factors[0], which):
         risk.cache.factors = which, []
     return OperatorFirst(
-        operator(hessian, risk.shape), lambda: hessian.gram().matrix, products, risk.cache.factors[1]
+        _rough_operator(risk, hessian), lambda: hessian.gram().matrix, products, risk.cache.factors[1]
     )
+
+
+def _rough_operator(risk: Risk, hessian: Hessian) -> Operator:
+    if not (risk.rows.in_memory and risk.shape.repays_rough_rows(len(hessian.columns), risk.loss.quadratic)):
+        return operator(hessian, risk.shape)
+    rows = risk.cache.rough_rows
+    if rows is None or not np.array_equal(rows.columns, hessian.columns):
+        rows = risk.cache.rough_rows = RoughRows(
+            hessian, *risk.shape.products_per_kernel(risk.loss.quadratic)
+        )
+    return rows.operator(hessian)
 
 
 def gram_matrix(risk: Risk, row_curvature: RowCurvature, which: Array) -> Array:

@@ -16,6 +16,7 @@ from ermcli.runtime.parts import Parts, add
 from ermcli.solve.costs import Shape
 from ermcli.solve.linalg.forms import HessianForm
 from ermcli.solve.linalg.hessian import Hessian, RowCurvature, column_sums
+from ermcli.solve.linalg.rough import RoughRows
 from ermcli.solve.scaled.basis import KinkTable
 from ermcli.solve.scaled.envelope import Envelope
 from ermcli.solve.scaled.per_row import PerRow, Point
@@ -53,6 +54,7 @@ class Cache:
     gram: tuple[Array, Array] | None = None  # of a quadratic loss: its coordinates, and the matrix
     operator: tuple[Array, HessianForm] | None = None  # the same, where no matrix is held
     kinks: KinkTable | None = None  # with the active set at the latest λ
+    rough_rows: RoughRows | None = None
     sample: "list[Risk | None]" = field(default_factory=list)  # empty until one is asked for
 
 
@@ -118,7 +120,7 @@ class Risk:
             if envelope.smoothing:
                 change = slopes - envelope.multipliers.of(block)
                 residual = envelope.smoothing * np.vdot(block.weighted(change), change)
-            curvature = block.weighted(hessians.diagonal).sum()
+            curvature = block.weighted(hessians.traces).sum()
             return *_slope_sums(block, slopes), curvature, np.count_nonzero(hessians.factor), residual
 
         totals, square, curvature, curved_rows, residual = self.rows.total(sums)

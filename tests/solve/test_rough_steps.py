@@ -1,0 +1,72 @@
+"""Newton steps from a single-precision Hessian end at the optimum that scikit-learn finds."""
+
+import numpy as np
+import pytest
+from sklearn import linear_model
+
+import ermcli
+from ermcli.solve.costs import Shape
+from ermcli.solve.linalg.places import Places
+from ermcli.solve.linalg.rough import RoughRows
+
+
+def table(count, width, order="C"):
+    rng = np.random.default_rng(0)
+    features = rng.normal(size=(count, width)) + rng.normal(size=(count, 3)) @ rng.normal(size=(3, width))
+    features = (features * np.exp(rng.normal(size=width)) + 2).copy(order)
+    features[:, 5] = 1.0
+    return features, features[:, :4].sum(axis=1) - 8 + rng.normal(size=count)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """The names of the methods of RoughRows that ran."""
+    monkeypatch.setattr(Shape, "holds_gram", lambda *_, **__: False)
+    monkeypatch.setattr(Shape, "repays_rough_rows", lambda _, columns, __: columns > 0)
+    called = set()
+    for name in ("_times", "_by_kernel", "_whole_gram", "_low_rank_gram"):
+        method = getattr(RoughRows, name)
+        monkeypatch.setattr(RoughRows, name, lambda *given, m=method: called.add(m.__name__) or m(*given))
+    return called
+
+
+@pytest.mark.parametrize("intercept", [True, False])
+@pytest.mark.parametrize(
+    ("shape", "classes", "used"),
+    [
+        ((300, 60, "F"), 2, "_low_rank_gram"),
+        ((300, 60), 4, "_whole_gram"),
+        ((80, 380), 3, "_low_rank_gram"),
+        ((80, 200), 2, "_by_kernel"),
+    ],
+)
+def test_classes(calls, monkeypatch, shape, classes, used, intercept):
+    monkeypatch.setattr(Shape, "products_per_kernel", lambda *_: (5 if used == "_by_kernel" else np.inf, 0))
+    features, signal = table(*shape)
+    labels = np.digitize(signal, np.quantile(signal, np.arange(1, classes) / classes))
+    loss = "logistic" if classes == 2 else "multinomial"
+    model = ermcli.fit(features, labels, loss=loss, reg="l2", C=0.2, intercept=intercept)
+    peer = linear_model.LogisticRegression(
+        C=0.1, solver="newton-cholesky", tol=1e-12, fit_intercept=intercept
+    )
+    assert {"_times", used} <= calls
+    np.testing.assert_allclose(model.coefficients, peer.fit(features, labels).coef_.T.squeeze(), atol=1e-5)
+
+
+@pytest.mark.parametrize("unit", [1e-60, 1.0, 1e60])
+def test_units_beyond_single_precision(calls, unit):
+    features, target = table(150, 100)
+    model = ermcli.fit(features * unit, target * unit, loss="squared", reg="l2", lam=0.1 * unit**2)
+    assert "_times" in calls
+    np.testing.assert_allclose(
+        model.coefficients, linear_model.Ridge(15).fit(features, target).coef_, atol=1e-6
+    )
+
+
+@pytest.mark.parametrize("positions", [[], [0, 1, 2, 3, 4, 5], [0, 1, 2, 3, 5], [1, 4], [0, 1]])
+def test_places(positions):
+    places, vector = Places(np.array(positions, dtype=int), 3, 2), 1.0 + np.arange(len(positions))
+    expected = np.zeros(6)
+    expected[positions] = vector
+    np.testing.assert_array_equal(places.spread(vector), expected.reshape(3, 2))
+    np.testing.assert_array_equal(places.taken(expected.reshape(3, 2)), vector)
