@@ -4,6 +4,8 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+from llvmlite import ir
+from numba.extending import intrinsic
 
 
 def compiled(function: Callable) -> Callable:
@@ -13,3 +15,17 @@ def compiled(function: Callable) -> Callable:
         return numba.njit(cache=True, **options)(function)
     except RuntimeError:  # numba found no folder that it may write its cache to
         return numba.njit(**options)(function)
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, index: Any) -> tuple[Any, Callable]:
+    """Within a compiled loop, prefetch(array, index) starts to bring that item into the processor's cache."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        start = context.make_array(array)(context, builder, arguments[0]).data
+        address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(8).as_pointer())
+        settings = [ir.IntType(32)(each) for each in (0, 3, 1)]  # to read, into every cache, as data
+        kind = ir.FunctionType(ir.VoidType(), [address.type, *(each.type for each in settings)])
+        builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *settings])
+
+    return numba.void(array, numba.intp), emit

@@ -17,7 +17,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ermcli.arrays import Array
+from ermcli.arrays import Array, unsigned_layout
 from ermcli.data.block import Block
 from ermcli.solve.methods.kink_system import without_corners
 from ermcli.solve.methods.method import log_step
@@ -103,7 +103,7 @@ def _minimised(table: KinkTable, low: Array, high: Array, curvature: Array, tole
 
     matrix, basis, rounding = table.matrix, table.basis, ROUNDING * table.spread
     theta, multipliers, edges, held, is_held = basis
-    terms = Terms(*table.unsigned_layout, matrix.data, low, high, curvature, table.metric)
+    terms = Terms(*unsigned_layout(matrix), matrix.data, low, high, curvature, table.metric)
     budget, lowest, is_done = STEPS_PER_COORDINATE * len(theta) + LEAST_STEPS, np.inf, False
     # About √(size · rows) rows are in doubt after the first steps.
     near_count, first_steps, watches_all = int(np.sqrt(len(theta) * len(low))), FIRST_STEPS, True

@@ -8,8 +8,9 @@ One multiplier is updated exactly at the cost of one row, so no Hessian is neede
 square tables. A free intercept adds the constraint Σ uᵢaᵢ = 0, which is met by the method of multipliers: the
 intercept is one more column, whose ridge is centred afresh after each epoch.
 
-Once it is known which multipliers are inside their boxes, the rest is a linear system. Conjugate gradients on
-that face need about the square root of the epochs, so the two alternate, as in Moré and Toraldo (1991).
+Once it is known which multipliers are inside their boxes, the rest is a linear system, on which a few slow
+directions hold descent back. The multipliers' latest moves lie along those, so the dual is now and then
+maximised over their span, much as in Anderson acceleration (Bertrand and Massias 2021).
 """
 
 import time
@@ -18,10 +19,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ermcli import progress
-from ermcli.arrays import Array
+from ermcli.arrays import Array, unsigned_layout
 from ermcli.data.block import Block
-from ermcli.solve.linalg.conjugate_gradients import Operator
-from ermcli.solve.linalg.forms import AddedHessian
+from ermcli.data.matrix import Matrix
 from ermcli.solve.methods.method import Goal, Method, log_step
 from ermcli.solve.scaled.envelope import cornered
 from ermcli.solve.scaled.iterate import Iterate
@@ -31,11 +31,12 @@ from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
 INTERCEPT_SHARE = 0.01  # of a row's mean square, for the intercept's column
 INNER_GAIN = 0.1  # the shrunk set is swept until its gap is this share of the last full one
-MOST_EPOCHS = 600  # in passes over all the rows; conjugate gradients need about twice as many
+MOST_EPOCHS = 600  # in passes over all the rows
 LEAST_ROWS_PER_EPOCH = 200  # what a call costs, in rows
 FEW_COLUMNS, DOMINANCE = 50, 10
-FACE_EVERY, FACE_ITERATIONS, FACE_ACCURACY = 4, 40, 0.05  # epochs, at least; and for conjugate gradients
-FACE_GAIN = 0.3  # a step on the face that leaves more of the gap than this is next tried twice as late
+# An extrapolation looks back so many times. They are this many epochs apart, or this share of all so far.
+MEMORY, FEWEST_BETWEEN, BETWEEN_SHARE = 8, 8, 0.02
+HALVINGS = 6
 GOAL_SLACK = 20  # times the goal: the last digits cost most here
 NEARLY = 1e-6  # a gap at which the next method is better started from here than afresh
 
@@ -51,38 +52,24 @@ class DualDescent:
         return found or self.otherwise(problem, iterate)
 
     def _descended(self, problem: ScaledProblem, iterate: Iterate) -> Iterate | None:
-        from ermcli.solve.methods.dual_epoch import epoch
-
-        began, dual, rng = time.perf_counter(), _Dual(problem, iterate.theta[-1]), np.random.default_rng(0)
-        matrix, count, budget = dual.matrix, len(dual.terms), MOST_EPOCHS * len(dual.terms)
-        shrink_beyond, epochs, period, before_face = np.inf, 0, FACE_EVERY, np.inf
+        began, dual = time.perf_counter(), _Dual(problem, iterate.theta[-1])
+        budget = MOST_EPOCHS * len(dual.terms)
+        epochs, due = 0, FEWEST_BETWEEN
+        earlier: list[Array] = []  # multipliers
         while True:
-            gap, objective = dual.gap_and_objective()
+            gap, objective, active = dual.survey()
             progress.report(f"Descending in the dual: gap {gap / objective:.0e}")
             if (finished := gap <= GOAL_SLACK * self.goal.gap * objective) or budget <= 0:
                 break
-            active, inner_gap = np.arange(count), np.inf
-            while inner_gap > max(INNER_GAIN * gap, self.goal.gap * objective) and budget > 0:
-                rng.shuffle(active)
+            inner_gap, wanted = np.inf, max(INNER_GAIN * gap, GOAL_SLACK / 2 * self.goal.gap * objective)
+            while inner_gap > wanted and budget > 0:
                 budget -= max(len(active), LEAST_ROWS_PER_EPOCH)
-                kept, inner_gap, shrink_beyond = epoch(
-                    matrix.indptr,
-                    matrix.indices,
-                    matrix.data,
-                    dual.terms,
-                    active,
-                    dual.multipliers,
-                    dual.weights,
-                    shrink_beyond,
-                )
-                active = active[:kept]
-                inner_gap += dual.recentred()
-                if before_face < np.inf:
-                    period = 2 * period if inner_gap > FACE_GAIN * before_face else FACE_EVERY
-                epochs, before_face = epochs + 1, np.inf
-                if epochs >= period and inner_gap > INNER_GAIN * gap:
-                    dual.step_on_face(active)
-                    epochs, before_face = 0, inner_gap
+                active, inner_gap = dual.swept(active, seed=epochs)
+                if (epochs := epochs + 1) >= due and inner_gap > wanted:
+                    due = epochs + max(FEWEST_BETWEEN, int(BETWEEN_SHARE * epochs))
+                    earlier = [*earlier[-MEMORY:], dual.multipliers.copy()]
+                    if len(earlier) > MEMORY // 2:
+                        dual.extrapolate(active, earlier[:-1])
         log_step(self.name, problem, began, gap / objective)
         return (
             dual.iterate(iterate, self.name, gap / objective, finished) if gap <= NEARLY * objective else None
@@ -104,17 +91,25 @@ class _Dual:
     def __init__(self, problem: ScaledProblem, intercept: float) -> None:
         from scipy import sparse
 
+        from ermcli.solve.methods.dual_epoch import DualRows
+
         risk, scaling = problem.risk, problem.risk.scaling
         self.problem, self.rows = problem, Block.stack(list(risk.rows.map(lambda block: block)))
-        rows, square = self.rows, problem.nonsmooth.penalty.square[:-1]
+        rows, square, split = self.rows, problem.nonsmooth.penalty.square[:-1], risk.shape.dense_width
         self.unit = np.divide(1, np.sqrt(2 * square), out=np.zeros(len(square)), where=problem.live[:-1])
-        stored = rows.features.centred_sparse(scaling.centre)
-        cells = stored.data * (self.unit / scaling.scale)[stored.indices]
-        self.matrix = sparse.csr_array((cells, stored.indices, stored.indptr), stored.shape)
+        factors, stored = self.unit / scaling.scale, rows.features.sparse
+        dense = np.subtract(rows.features.dense, scaling.centre[:split], order="C")
+        dense *= factors[:split]
+        stored = sparse.csr_array((len(rows), 0)) if stored is None else stored
+        layout = stored.indices, stored.indptr
+        cells = stored.data * factors[split:].take(stored.indices)
+        self.matrix = Matrix(dense, sparse.csr_array((cells, *layout), stored.shape))
+        squares = sparse.csr_array((cells * cells, *layout), stored.shape) @ np.ones(stored.shape[1])
+        squares += np.einsum("ij,ij->i", dense, dense)
         self.row_weights = rows.weighted(np.ones(len(rows))) / risk.mass
-        squares = self.matrix.power(2) @ np.ones(scaling.width)
         self.mean_square = float(self.row_weights @ squares) or 1.0
-        self.intercept_cell = np.sqrt(INTERCEPT_SHARE * self.mean_square) * problem.live[-1]
+        self.intercept_cell = float(np.sqrt(INTERCEPT_SHARE * self.mean_square) * problem.live[-1])
+        self.compiled_rows = DualRows(dense, *unsigned_layout(stored), cells, self.intercept_cell)
         kinks = cornered(risk.loss).kinks(rows.target)
         assert kinks is not None
         curvature = np.maximum(self.row_weights * (squares + self.intercept_cell**2), 1e-300)
@@ -123,55 +118,58 @@ class _Dual:
             *kinks[1:],
             self.row_weights,
             curvature,
-            self.intercept_cell,
+            0,
         )
         self.terms = np.column_stack([np.broadcast_to(each, kinks[0].shape).ravel() for each in columns])
-        self.multipliers, self.weights = np.zeros(len(self.terms)), np.zeros(scaling.width + 1)
+        self.multipliers, self.weights = self.terms[:, -1], np.zeros(scaling.width + 1)
         self.centre = self.weights[-1] = intercept / (self.intercept_cell or 1.0)  # of the intercept's ridge
+        self.shrink_beyond = np.inf
 
     @property
     def row_multipliers(self) -> Array:
         return self.multipliers.reshape(-1, len(self.rows)).sum(axis=0)
 
-    def recentred(self) -> float:
-        """Update the constraint's multiplier. Gives about what its violation adds to the gap."""
-        move = self.weights[-1] - self.centre
+    def survey(self) -> tuple[float, float, Array]:
+        """The gap, the objective, and the kinks whose multipliers may yet move."""
+        weights, (place, low, high, weight, _, current) = self.weights, self.terms.T
+        scores = self.matrix.times(weights[:-1]) + weights[-1] * self.intercept_cell
+        residuals = (scores - place.reshape(-1, len(scores))).ravel()
+        slopes = np.where(residuals > 0, high, low)
+        gap = (weight * residuals) @ (slopes - current) + (weights[-1] - self.centre) ** 2 / INTERCEPT_SHARE
+        objective = (weight * residuals) @ slopes + weights[:-1] @ weights[:-1] / 2
+        is_active = (slopes != current) | (np.abs(residuals) <= self.shrink_beyond)
+        return float(gap), float(objective) or 1.0, np.flatnonzero(is_active).astype(np.uint32)
+
+    def swept(self, active: Array, seed: int) -> tuple[Array, float]:
+        """One epoch, and an update of the constraint's multiplier. The kinks still active, and their gap."""
+        from ermcli.solve.methods.dual_epoch import epoch
+
+        kept, gap, worst = epoch(
+            self.compiled_rows, self.terms, active, self.weights, self.shrink_beyond, seed
+        )
+        move, self.shrink_beyond = self.weights[-1] - self.centre, worst
         self.centre, self.weights[-1] = self.weights[-1], self.weights[-1] + move
-        return float(move * move / INTERCEPT_SHARE)
+        return active[:kept], gap + float(move * move / INTERCEPT_SHARE)
 
-    def step_on_face(self, active: Array) -> None:
-        """Solve for the multipliers that are inside their boxes, and go as far as gains after clipping."""
-        current, terms = self.multipliers[active], self.terms[active]
-        is_free = (terms[:, 1] < current) & (current < terms[:, 2])
-        free, current = active[is_free], current[is_free]
-        place, low, high, weight, curvature, cell = terms[is_free].T
-        rows = self.matrix[free % len(self.rows)]
-        columns, sizes = rows.T, curvature / weight
-
-        def times(pushes: Array) -> Array:
-            return rows @ (columns @ pushes) + cell * (cell @ pushes)
-
-        residuals = rows @ self.weights[:-1] + cell * self.weights[-1] - place
-        nothing = AddedHessian(np.zeros(len(free)))
-        operator = Operator(times, sizes, lambda _: lambda vector: vector / sizes)
-        pushes = operator.iterated(
-            nothing, residuals, FACE_ACCURACY, operator.rough_inverse(nothing), FACE_ITERATIONS
-        )[0]
-        for length in 0.5 ** np.arange(6):
+    def extrapolate(self, active: Array, earlier: list[Array]) -> None:
+        """Move the free multipliers by the best combination of their moves since these earlier values."""
+        _, low, high, *_, current = self.terms[active].T
+        free = np.sort(active[(low < current) & (current < high)])
+        place, low, high, weight, _, current = self.terms[free].T.copy()
+        rows, cell = self.matrix.rows(free % len(self.rows)), self.intercept_cell
+        residuals = rows.times(self.weights[:-1]) + cell * self.weights[-1] - place
+        moves = np.column_stack([weight * (current - each[free]) for each in earlier])
+        images, totals = rows.transposed_times(moves), cell * moves.sum(axis=0)
+        curvature = images.T @ images + np.outer(totals, totals)
+        pushes = moves @ np.linalg.lstsq(curvature, residuals @ moves)[0]
+        for length in 0.5 ** np.arange(HALVINGS):
             moved = np.clip(current + length * pushes / weight, low, high)
             taken = weight * (moved - current)
-            change = np.append(columns @ taken, cell @ taken)
+            change = np.append(rows.transposed_times(taken), cell * taken.sum())
             if residuals @ taken > change @ change / 2:
                 self.multipliers[free] = moved
                 self.weights -= change
                 return
-
-    def gap_and_objective(self) -> tuple[float, float]:
-        loss, rows, weights = self.problem.risk.loss, self.rows, self.weights
-        scores = rows.offset_added(self.matrix @ weights[:-1] + weights[-1] * self.intercept_cell)
-        gap = self.row_weights @ loss.gap(scores, rows.target, self.row_multipliers)
-        objective = self.row_weights @ loss.value(scores, rows.target) + weights[:-1] @ weights[:-1] / 2
-        return float(gap + (weights[-1] - self.centre) ** 2 / INTERCEPT_SHARE), float(objective) or 1.0
 
     def iterate(self, start: Iterate, name: str, gap: float, finished: bool) -> Iterate:
         risk = self.problem.risk

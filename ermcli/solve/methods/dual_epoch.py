@@ -1,44 +1,79 @@
 """The compiled inner loop of dual coordinate descent."""
 
+from typing import NamedTuple
+
+import numpy as np
+
 from ermcli.arrays import Array
-from ermcli.runtime.compiled import compiled
+from ermcli.runtime.compiled import compiled, prefetch
+
+AHEAD, PER_CACHE_LINE = 4, 8  # rows; and numbers
+PLACE, LOW, HIGH, WEIGHT, CURVATURE, MULTIPLIER = range(6)
+
+
+class DualRows(NamedTuple):
+    """The dense columns, the others in CSR form with unsigned indices, and the intercept's constant cell."""
+
+    dense: Array
+    starts: Array
+    columns: Array
+    cells: Array
+    intercept_cell: float
 
 
 @compiled
 def epoch(
-    starts: Array,
-    columns: Array,
-    cells: Array,
-    terms: Array,
-    active: Array,
-    multipliers: Array,
-    weights: Array,
-    shrink_beyond: float,
+    rows: DualRows, terms: Array, active: Array, weights: Array, shrink_beyond: float, seed: int
 ) -> tuple[int, float, float]:
-    """Update each of the `active` kinks in turn, and the weights with it. The last weight is the intercept's.
+    """Update the `active` kinks in a random order, and the weights with them. The last is the intercept's.
 
-    The matrix is in CSR form. `terms` has a row for each kink: its place, low slope, high slope, row
-    weight, curvature, and the intercept's cell. A kink that is pushed against its bound by more than
-    `shrink_beyond` leaves `active`. Gives how many remain, their gap before the updates, and the largest
-    violation.
+    `terms` has a row for each kink, with the columns named above. A kink that is pushed against its bound by
+    more than `shrink_beyond` leaves `active`. Gives how many remain, their gap before the updates, and the
+    largest violation.
     """
-    rows, kept, gap, worst = len(starts) - 1, 0, 0.0, 0.0
-    for kink in active:
-        row, term, old = kink % rows, terms[kink], multipliers[kink]
-        residual = weights[-1] * term[5] - term[0]
+    dense, starts, columns, cells, intercept_cell = rows
+    count, width = dense.shape
+    of_sparse, kept, gap, worst = weights[width:], 0, 0.0, 0.0
+    _shuffle(active, seed)
+    for turn in range(len(active)):
+        # In a random order, each row would otherwise wait for memory.
+        later = active[min(turn + 2 * AHEAD, len(active) - 1)]
+        prefetch(terms, later * terms.shape[1])
+        prefetch(starts, later % count)
+        soon = active[min(turn + AHEAD, len(active) - 1)] % count
+        for place in range(starts[soon], starts[soon + 1], PER_CACHE_LINE):
+            prefetch(cells, place)
+            prefetch(columns, place)
+
+        kink = active[turn]
+        row, old = kink % count, terms[kink, MULTIPLIER]
+        residual = weights[-1] * intercept_cell - terms[kink, PLACE]
+        for column in range(width):
+            residual += dense[row, column] * weights[column]
         for at in range(starts[row], starts[row + 1]):
-            residual += cells[at] * weights[columns[at]]
-        room = (term[2] if residual > 0 else term[1]) - old
-        if room != 0 or abs(residual) <= shrink_beyond:
-            active[kept] = kink
-            kept += 1
+            residual += cells[at] * of_sparse[columns[at]]
+        room = terms[kink, HIGH if residual > 0 else LOW] - old
+        active[kept] = kink
+        kept += room != 0 or abs(residual) <= shrink_beyond
         if room == 0:
             continue
-        gap += term[3] * room * residual
+        gap += terms[kink, WEIGHT] * room * residual
         worst = max(worst, abs(residual))
-        multipliers[kink] = min(max(old + residual / term[4], term[1]), term[2])
-        change = term[3] * (multipliers[kink] - old)
+        new = min(max(old + residual / terms[kink, CURVATURE], terms[kink, LOW]), terms[kink, HIGH])
+        terms[kink, MULTIPLIER], change = new, terms[kink, WEIGHT] * (new - old)
+        for column in range(width):
+            weights[column] -= change * dense[row, column]
         for at in range(starts[row], starts[row + 1]):
-            weights[columns[at]] -= change * cells[at]
-        weights[-1] -= change * term[5]
+            of_sparse[columns[at]] -= change * cells[at]
+        weights[-1] -= change * intercept_cell
     return kept, gap, worst
+
+
+@compiled
+def _shuffle(values: Array, seed: int) -> None:
+    """Fisher and Yates's, from Knuth's 64-bit linear congruential generator. NumPy's takes ten times as long."""
+    state, half = np.uint64(seed), np.uint64(32)
+    for last in range(len(values) - 1, 0, -1):
+        state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
+        other = ((state >> half) * np.uint64(last + 1)) >> half
+        values[last], values[other] = values[other], values[last]

@@ -54,11 +54,6 @@ class KinkTable:
         return self.matrix.T
 
     @cached_property
-    def unsigned_layout(self) -> tuple[Array, Array]:
-        """With these, numba need not check for a negative index."""
-        return self.matrix.indptr.astype(np.uint32), self.matrix.indices.astype(np.uint32)
-
-    @cached_property
     def lengths(self) -> Array:
         """Of the matrix's rows, and never 0."""
         return np.sqrt(self.matrix.power(2) @ np.ones(len(self.metric)) + 1e-300)
