@@ -17,10 +17,7 @@ def compiled(function: Callable) -> Callable:
         return numba.njit(**options)(function)
 
 
-@intrinsic
-def prefetch(_: Any, array: Any, index: Any) -> tuple[Any, Callable]:
-    """Within a compiled loop, prefetch(array, index) starts to bring that item into the processor's cache."""
-
+def _prefetch(_: Any, array: Any, index: Any) -> tuple[Any, Callable]:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         start = context.make_array(array)(context, builder, arguments[0]).data
         address = builder.bitcast(builder.gep(start, [arguments[1]]), ir.IntType(8).as_pointer())
@@ -29,3 +26,7 @@ def prefetch(_: Any, array: Any, index: Any) -> tuple[Any, Callable]:
         builder.call(builder.module.declare_intrinsic("llvm.prefetch.p0", fnty=kind), [address, *settings])
 
     return numba.void(array, numba.intp), emit
+
+
+# Within a compiled loop, prefetch(array, index) starts to bring that item into the processor's cache.
+prefetch: Any = intrinsic(_prefetch)

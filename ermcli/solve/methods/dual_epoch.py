@@ -71,7 +71,7 @@ def epoch(
 
 @compiled
 def _shuffle(values: Array, seed: int) -> None:
-    """Fisher and Yates's, from Knuth's 64-bit linear congruential generator. NumPy's takes ten times as long."""
+    """Fisher and Yates's, from Knuth's 64-bit linear congruential generator: quicker than NumPy's."""
     state, half = np.uint64(seed), np.uint64(32)
     for last in range(len(values) - 1, 0, -1):
         state = state * np.uint64(6364136223846793005) + np.uint64(1442695040888963407)
