@@ -100,6 +100,8 @@ class Matrix:
             return self._plain.times(weights[: self.plain_width]) + self.ramps.times(
                 weights[self.plain_width :]
             )
+        if not self.dense_width:  # NumPy is slow to multiply by nothing
+            return np.zeros((len(self), *weights.shape[1:])) if self.stored is None else self.stored @ weights
         product = self.dense @ weights[: self.dense_width]
         if self.stored is not None:
             product += self.stored @ weights[self.dense_width :]

@@ -8,7 +8,7 @@ from ermcli.arrays import Array
 
 TILE_CELLS = 400_000  # few enough to stay in the cache, and enough to outweigh the calls
 REDUCED_AT_ONCE = 1_024  # NumPy reduces along short rows several times slower than along long ones
-FEWEST_SLAB_ROWS = 32
+FEW_CELLS, FEWEST_SLAB_ROWS = 20_000, 32
 
 
 @dataclass(frozen=True)
@@ -32,15 +32,17 @@ class ColumnSummary:
 def _figures(numbers: Array) -> Array:
     """The four figures × the columns, from tiles that follow the layout in memory and fit in the cache."""
     count, width = numbers.shape
-    if width <= 1 or numbers.strides[0] < numbers.strides[1]:
-        step = max(TILE_CELLS // max(count, 1), 1)
-        return np.hstack([_of_tile(numbers[:, at : at + step]) for at in range(0, width or 1, step)])
+    if numbers.size < FEW_CELLS:
+        return _of_tile(numbers)
+    if width == 1 or numbers.strides[0] < numbers.strides[1]:
+        step = max(TILE_CELLS // count, 1)
+        return np.hstack([_of_tile(numbers[:, at : at + step]) for at in range(0, width, step)])
     if numbers.flags.c_contiguous and 1 < (fold := REDUCED_AT_ONCE // width) < count:
         folded, rest = np.split(numbers, [count - count % fold])
         figures = np.hstack([_figures(folded.reshape(-1, fold * width)), _of_tile(rest)])
         return _merged(figures.reshape(4, -1, width))
     step = max(TILE_CELLS // width, FEWEST_SLAB_ROWS)
-    return _merged(np.stack([_of_tile(numbers[at : at + step]) for at in range(0, count or 1, step)], axis=1))
+    return _merged(np.stack([_of_tile(numbers[at : at + step]) for at in range(0, count, step)], axis=1))
 
 
 def _of_tile(tile: Array) -> Array:

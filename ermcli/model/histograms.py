@@ -54,18 +54,20 @@ class Sketch(NamedTuple):
             return None
         values, masses = _distinct(values, masses)
         total = masses.sum() + gap_mass
-        bins = int(np.clip(rows // LEAST_ROWS_PER_BIN, 1, MOST_BINS))
+        bins = min(max(rows // LEAST_ROWS_PER_BIN, 1), MOST_BINS)
         edges = values
         if len(values) > max(bins, 2):
-            edges = _edges(values, masses, bins)
-            ends = np.append(values.searchsorted(edges[:-1]), values.searchsorted(edges[-1], "right"))
-            masses = np.diff(np.append(0.0, masses.cumsum())[ends])
+            below = np.concatenate([[0.0], masses.cumsum()])  # the mass below each value, and then of all
+            edges = _edges(values, below[1:], bins)
+            ends = values.searchsorted(edges)
+            ends[-1] = values.searchsorted(edges[-1], "right")
+            masses = below[ends[1:]] - below[ends[:-1]]
         shares = np.round(masses / total, SHARE_DECIMALS).tolist()
         return NumberSpread(variable, edges.tolist(), shares, round(float(gap_mass / total), SHARE_DECIMALS))
 
 
-def _edges(values: Array, masses: Array, bins: int) -> Array:
-    low, high = values[np.searchsorted(np.cumsum(masses) / masses.sum(), [TAIL, 1 - TAIL])]
+def _edges(values: Array, cumulative: Array, bins: int) -> Array:
+    low, high = values[cumulative.searchsorted([TAIL * cumulative[-1], (1 - TAIL) * cumulative[-1]])]
     if low == high:
         low, high = values[[0, -1]]
     edges = np.linspace(low, high, bins + 1)
@@ -87,8 +89,10 @@ def _distinct(values: Array, masses: Array) -> tuple[Array, Array]:
     else:
         order = values.argsort()
         values, masses = values[order], masses[order]
-    starts = np.flatnonzero(np.append(True, values[1:] != values[:-1])[: len(values)])
-    return values[starts], masses if len(starts) == len(values) else np.add.reduceat(masses, starts)
+    if (is_new := values[1:] != values[:-1]).all():
+        return values, masses
+    starts = np.flatnonzero(np.append(True, is_new))
+    return values[starts], np.add.reduceat(masses, starts)
 
 
 def _pooled(values: Array, masses: Array) -> tuple[Array, Array]:

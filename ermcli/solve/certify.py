@@ -70,9 +70,11 @@ def certify(problem: ScaledProblem, iterate: Iterate, tol: float) -> Verdict:
     risk, nonsmooth, point, scaling = problem.risk, problem.nonsmooth, iterate.point, problem.risk.scaling
     penalty, best, floor, only_free = nonsmooth.penalty.value(point.theta), np.inf, None, False
     free = np.flatnonzero(problem.live & nonsmooth.free)
-    if nonsmooth.smooth and scaling.classes == 1 and list(free) == [scaling.width]:
+    if nonsmooth.smooth and len(free) and free[0] >= scaling.width * scaling.classes:
         # The intercept alone can be put right without the matrix, which saves a pass over it.
-        gradient = np.full(len(problem.live), risk.mean(iterate.multipliers.of))
+        of_rows = iterate.multipliers.of
+        totals = risk.rows.total(lambda block: block.weighted(np.ones(len(block))) @ of_rows(block))
+        gradient = np.append(np.zeros(scaling.width * scaling.classes), totals / risk.mass)
         iterate = _corrected(problem, iterate, gradient, 0.0, free, keep_duals=True)
     for attempt in range(CORRECTIONS + 1):
         sums = risk.dual_sums(iterate.multipliers, careful=attempt >= QUICK_SUMS)

@@ -112,8 +112,8 @@ def _without_columns(problem: Problem) -> Parts[Block]:
         return rows
     # Rows of one class now differ in nothing, so one weighted row stands for them all.
     labels = np.array([-1.0, 1.0]) if problem.classes == 1 else np.arange(float(problem.classes))
-    masses = rows.total(
-        lambda block: np.bincount(np.searchsorted(labels, block.target), block.weight, len(labels))
+    masses = rows.total(  # −1 counts as 0
+        lambda block: np.bincount(np.maximum(block.target, 0).astype(np.intp), block.weight, len(labels))
     )
     merged = Block(Matrix(np.empty((len(labels), 0))), labels, np.arange(len(labels)), masses * 1.0)
     return MemoryParts([merged.rows(masses > 0)])

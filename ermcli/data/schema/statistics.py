@@ -184,6 +184,6 @@ def _classes(rows: Rows, chunk: Chunk, selection: Selection) -> Levels:
         plain = [cell if Notation().read(cell)[1] == number else spell(number) for cell, number in pairs]
         return Levels.count(text[rows.kept], rows.weight, most, plain)
     # Most claim costs are 0, so the first rows would hide how many different ones there are.
-    if len(np.unique(rows.target[rows.target != 0][: MAX_CLASSES + 100])) > MAX_CLASSES:
+    if len(np.unique(rows.target[np.flatnonzero(rows.target != 0)[: MAX_CLASSES + 100]])) > MAX_CLASSES:
         return Levels(None, most)
     return Levels.count(Text.of_numbers(rows.target), rows.weight, most)

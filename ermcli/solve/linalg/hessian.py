@@ -41,8 +41,9 @@ class CurvedRows:
     def of(block: Block, hessians: RowHessians, columns: Array) -> "CurvedRows":
         features = block.features
         hessians = hessians if block.weight is None else hessians.scaled(block.weight)
-        if np.count_nonzero(hessians.factor) < MOST_CURVED_SHARE * len(block):
-            rows = np.flatnonzero(hessians.factor)
+        is_curved = hessians.factor != 0  # NumPy counts and finds booleans many times faster than numbers
+        if len(columns) and np.count_nonzero(is_curved) < MOST_CURVED_SHARE * len(block):
+            rows = np.flatnonzero(is_curved)
             return CurvedRows(features.submatrix(rows, columns), hessians.rows(rows))
         return CurvedRows(features.columns(columns), hessians)
 

@@ -31,6 +31,7 @@ MAX_STEPS = 200
 # Gains, as shares of the objective.
 LOST_IN_ROUNDING = -1e-9
 NO_SEARCH_GAIN, NO_SEARCH_GAIN_AT_KINK = 1e-10, 1e-12
+LAST_GAIN = 1e-8
 STALLED_GAIN, TRIFLING_GAIN, MOST_TRIFLES = 1e-14, 1e-13, 5
 COARSE_GOAL = 1e-12
 # With smoothing, the goal is this share of the multiplier residual. The first step has a finer one.
@@ -98,6 +99,11 @@ class _History:
         return self.even_steps >= EVEN_STEPS or self.unsolved > MOST_UNSOLVED
 
 
+def _ridge_gap(gradient_squares: Array, square: Array) -> float:
+    """The duality gap of a smooth objective, on the coordinates whose squares it penalises."""
+    return np.divide(gradient_squares, 4 * square, out=np.zeros(len(square)), where=square > 0).sum()
+
+
 @dataclass
 class Descender:
     """Carries the damping and the objective's size from one smoothing to the next."""
@@ -145,6 +151,9 @@ class Descender:
                 # The curvature cannot jump within so short a step, so it needs no line search.
                 if gain <= (NO_SEARCH_GAIN_AT_KINK if iterate.smoothing else NO_SEARCH_GAIN) * self.objective:
                     iterate = iterate.moved(risk.at(step.theta), self.name)
+                break
+            if self._is_last(iterate.theta, here, gain, history):
+                iterate, gain = iterate.moved(risk.at(step.theta), self.name), gain**2 / history.last_gain
                 break
             if self._is_exact(which, hessian):
                 iterate, gain = iterate.moved(risk.at(step.theta), self.name), 0.0
@@ -200,7 +209,7 @@ class Descender:
         if not (gains and fall > 0):
             return ROUGH_STEP
         # Digits beyond the goal are wasted. The gain falls about as the gradient's square does.
-        gap = np.divide(squares, 4 * square, out=np.zeros(len(square)), where=square > 0).sum()
+        gap = _ridge_gap(squares, square)
         wanted = min(self.goal.gain / (gains[-1] * fall), GAP_SLACK * self.goal.gap / gap) * self.objective
         return float(np.clip(np.sqrt(wanted), ROUGH_STEP, 1.0)) if wanted > 0 else ROUGH_STEP
 
@@ -217,6 +226,17 @@ class Descender:
         risk = self.problem.risk
         is_costly = isinstance(risk.loss, LinkLoss) and risk.shape.cells > COSTLY_CELLS
         return is_costly and gain < SETTLED_SCORES**2 * here.curvature
+
+    def _is_last(self, theta: Array, here: Linearisation, gain: float, history: _History) -> bool:
+        """Whether this step will meet the goal at the rate of the last, so that no pass need measure it."""
+        square, fall = self.problem.nonsmooth.penalty.square, gain / history.last_gain
+        is_settled = (
+            history.gains and history.length == 1 and not self.damping and gain < LAST_GAIN * self.objective
+        )
+        if not (self.inexact and is_settled and (square > 0)[: -self.problem.risk.scaling.classes].all()):
+            return False
+        gap = _ridge_gap((here.gradient + 2 * square * theta) ** 2 * self.problem.live, square)
+        return fall * max(gain / self.goal.gain, gap / (GAP_SLACK * self.goal.gap)) < self.objective
 
     def _is_exact(self, which: Array, hessian: HessianForm) -> bool:
         """A quadratic loss is its own model. A further pass only adds digits that a coarse goal forgoes."""

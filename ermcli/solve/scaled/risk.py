@@ -121,7 +121,7 @@ class Risk:
                 change = slopes - envelope.multipliers.of(block)
                 residual = envelope.smoothing * np.vdot(block.weighted(change), change)
             curvature = block.weighted(hessians.traces).sum()
-            return *_slope_sums(block, slopes), curvature, np.count_nonzero(hessians.factor), residual
+            return *_slope_sums(block, slopes), curvature, np.count_nonzero(hessians.factor != 0), residual
 
         totals, square, curvature, curved_rows, residual = self.rows.total(sums)
         gradient, mass = self._gradient(point.theta, totals), self.mass

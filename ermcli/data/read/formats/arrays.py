@@ -68,5 +68,9 @@ class SparseSource(TypedSource):
         chunk = Columns(self.labels, self, only_target, Notation()).chunk(
             rows, "the matrix, row", lines, piece.line
         )
-        matrix = self.matrix if len(lines) == self.matrix.shape[0] else self.matrix[rows]
+        whole, starts = self.matrix, self.matrix.indptr[rows.start : rows.stop + 1]
+        cells = slice(starts[0], starts[-1])  # SciPy's own slicing would test every cell's column
+        matrix = type(whole)(
+            (whole.data[cells], whole.indices[cells], starts - starts[0]), (len(lines), whole.shape[1])
+        )
         return replace(chunk, sparse=matrix, sparse_columns=np.arange(1, len(self.names)))
