@@ -137,7 +137,7 @@ def main() -> NoReturn:
         raise SystemExit(128 + number)
 
     # The imports make a great many objects that are never garbage.
-    gc.set_threshold(100_000)
+    gc.set_threshold(500_000)
     # These unwind as Ctrl-C does, so that temporary files go. One that is ignored, as by nohup, stays so.
     for number in (getattr(signal, name) for name in ("SIGTERM", "SIGHUP") if hasattr(signal, name)):
         if signal.getsignal(number) == signal.SIG_DFL:

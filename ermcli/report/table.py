@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache
+from operator import add
 
 from rich.cells import cell_len
 from typer import style
@@ -84,14 +86,19 @@ def _laid_out(column: Column) -> list[str]:
     title = printable(column.title)
     if column.is_text:
         texts = [title, *(printable(str(cell or "")) for cell in column.cells)]
-        width = max(map(cell_len, texts))
-        return [text + " " * (width - cell_len(text)) for text in texts]
+        return list(map(add, texts, _padding(texts)))
     numbers = [_number(cell, column.digits) for cell in column.cells]
     tails = [len(text.lstrip("-0123456789")) for text in numbers]
     longest = max(tails, default=0)
     texts = [title, *(text + " " * (longest - tail) for text, tail in zip(numbers, tails, strict=True))]
-    width = max(map(cell_len, texts))
-    return [" " * (width - cell_len(text)) + text for text in texts]
+    return list(map(add, _padding(texts), texts))
+
+
+def _padding(texts: list[str]) -> list[str]:
+    """The spaces that bring printable texts to one width."""
+    widths = [len(text) if text.isascii() else cell_len(text) for text in texts]
+    widest = max(widths)
+    return [" " * (widest - width) for width in widths]
 
 
 def _number(cell: Cell, digits: int) -> str:
@@ -109,15 +116,15 @@ def _bars(values: Sequence[float | None]) -> list[str]:
     scale = BAR_WIDTH / max(-low, high)
     left_room, right_room = (int(size * scale) + 1 if size else 0 for size in (-low, high))
 
-    def bar(value: float | None) -> str:
-        if value is None:
-            return " " * (left_room + 1 + right_room)
-        whole, eighths = divmod(round(abs(value) * scale * 8), 8)
-        if value < 0:
+    @cache  # a wide model has many rows, and only a few lengths of bar
+    def bar(is_negative: bool, length: int) -> str:
+        whole, eighths = divmod(length, 8)
+        if is_negative:
             left = ("▐" if eighths >= 4 else "▕" if eighths else "") + "█" * whole
             return style(left.rjust(left_room), fg="magenta") + faint("│") + " " * right_room
         right = ("█" * whole + _EIGHTHS[eighths]).rstrip()
         drawn = style(right, fg="cyan") if right else ""
         return " " * left_room + faint("│") + drawn + " " * (right_room - len(right))
 
-    return [bar(value) for value in values]
+    blank = " " * (left_room + 1 + right_room)
+    return [blank if value is None else bar(value < 0, round(abs(value) * scale * 8)) for value in values]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import sparse
+from sklearn.datasets import load_svmlight_file
 
 from ermcli.data.encode import encode
 from ermcli.data.options import ColumnOptions
@@ -112,7 +113,32 @@ def test_libsvm_index_zero_and_chosen_columns(write):
     assert load(path, ignore="x1").matrix.tolist() == [[1, 5], [0, 0]]
 
 
-@pytest.mark.parametrize("line", ["1 2:x", "1 3:1 2:1", "1 99999999999:1", "1 9999999:1", "1 2:inf", "a 1:1"])
+def test_libsvm_reads_what_scikit_learn_does(write):
+    path = write("1 qid:3 1:0.1 4:-1e-7\r\n2\t2:+.30000000000000004  3:7. # 5:1\n# none\n3 qid:4\n4 +4:1E3")
+    matrix, labels = load_svmlight_file(str(path), zero_based=False)
+    loaded = load(path)
+    assert loaded.matrix.tolist() == matrix.toarray().tolist()
+    assert loaded.encoding.rows_used == len(labels)
+
+
+FAULTY_PAIRS = [
+    "2:x",
+    "3:1 2:1",
+    "2:1 2:1",
+    "9999999:1",
+    "9" * 30 + ":1",
+    "2:inf",
+    "-1:1",
+    "1.5:1",
+    "2",
+    "2:",
+    ":2",
+    "1:2:3 4",
+    "1:é",
+]
+
+
+@pytest.mark.parametrize("line", ["a 1:1", *(f"1 {pairs}" for pairs in FAULTY_PAIRS)])
 def test_libsvm_errors_give_the_line(write, line):
     with pytest.raises(DataError, match="line 8"):
         load(write("1 1:1\n" * 7 + line + "\n0 1:2\n" * 5))

@@ -1,6 +1,5 @@
 """LIBSVM text: a label and then index:value pairs. Index j is the column xj."""
 
-import io
 import re
 from dataclasses import replace
 from typing import Any
@@ -18,10 +17,10 @@ from ermcli.data.read.formats.lines import Head, LineSource
 from ermcli.data.read.header import Header
 from ermcli.data.summary import ColumnSummary
 from ermcli.errors import DataError, UsageError
-from ermcli.extras import require
 
 _NUMBER = r"[-+]?[\d.]++(?:[eE][-+]?\d+)?"
 _START = re.compile(rf"\s*{_NUMBER}(?:\s+qid:\d+)?(?:\s+(?P<pair>\d+:{_NUMBER})(?:\s|$)|\s*$)")
+_PAIR = np.dtype([("index", np.int64), ("value", float)])
 
 
 def is_libsvm(head: Head) -> bool:
@@ -36,7 +35,6 @@ class LibsvmSource(LineSource):
     def __init__(self, head: Head, most_bytes: int) -> None:
         super().__init__(head, sum(line.count(":") for line in head.lines) / len(head.lines) + 1, most_bytes)
         self.names = ["label"]
-        require("sklearn.datasets", "libsvm", "Reading LIBSVM text")
 
     def parse(self, piece: Piece, layout: Layout) -> Chunk:
         """Sparse columns are by their index in the file, until `place_columns` is applied."""
@@ -44,16 +42,14 @@ class LibsvmSource(LineSource):
             raise UsageError("--keep can copy only the label of a LIBSVM file.")
         texts = piece.content.split(b"\n")
         starts = {index: text.partition(b"#")[0].split(None, 1) for index, text in enumerate(texts)}
-        labels = {index: words[0].decode(errors="replace") for index, words in starts.items() if words}
-        lines = piece.line + np.array(list(labels), dtype=np.int64)
+        lines = piece.line + np.array([index for index, words in starts.items() if words], dtype=np.int64)
+        rows = list(filter(None, starts.values()))
         try:
-            matrix = _load(piece.content)
-        except (ValueError, OverflowError):
-            index, error = _first_fault(texts)
-            raise DataError(
-                f"{self.name}, line {piece.line + index}: not valid LIBSVM text ({error})."
-            ) from None
-        cells = np.array(list(labels.values()), dtype=object)
+            matrix = _load(rows)
+        except ValueError:
+            row, error = _first_fault(rows)
+            raise DataError(f"{self.name}, line {lines[row]}: not valid LIBSVM text ({error}).") from None
+        cells = np.array([words[0].decode(errors="replace") for words in rows], dtype=object)
         codes, distinct = pd.factorize(cells)
         chunk = Chunk(
             f"{self.name}, line",
@@ -94,27 +90,47 @@ def place_columns(chunk: Chunk, indices: Array) -> Chunk:
     return replace(chunk, sparse=matrix, sparse_columns=np.arange(1, len(indices) + 1))
 
 
-def _load(data: bytes) -> Any:
+def _load(lines: list[list[bytes]]) -> Any:
+    """A CSR array, from each line's label and the rest of it, if any. The ValueError says what is wrong."""
     from scipy import sparse
-    from sklearn.datasets import load_svmlight_file
 
-    matrix, _ = load_svmlight_file(io.BytesIO(data), zero_based=True)
-    if matrix.shape[1] > MAX_WEIGHTS + 1:
-        raise ValueError(f"an index is above the limit of {MAX_WEIGHTS:,}")
-    if not np.isfinite(matrix.data).all():
+    rests = [_without_query(words[1]) if len(words) > 1 else b"" for words in lines]
+    try:
+        for words in lines:
+            float(words[0])
+    except ValueError:
+        raise ValueError("the label is not a number") from None
+    try:
+        texts = b" ".join(rests).decode("ascii").split()
+        pairs = (
+            np.loadtxt(texts, _PAIR, comments=None, delimiter=":", ndmin=1) if texts else np.empty(0, _PAIR)
+        )
+    except ValueError:
+        raise ValueError("each pair must be a whole number, a colon and a number") from None
+    indices, values = pairs["index"], pairs["value"].copy()
+    starts = np.cumsum([0, *(rest.count(b":") for rest in rests)], dtype=np.int32)
+    if not 0 <= indices.min(initial=0) <= (highest := indices.max(initial=0)) <= MAX_WEIGHTS:
+        raise ValueError(f"an index is negative, or above the limit of {MAX_WEIGHTS:,}")
+    if not np.isfinite(values).all():
         raise ValueError("a value is not finite")
-    indices, starts = matrix.indices.astype(np.int32), matrix.indptr.astype(np.int32)
-    return sparse.csr_array((matrix.data, indices, starts), matrix.shape)
+    matrix = sparse.csr_array((values, indices.astype(np.int32), starts), (len(lines), highest + 1))
+    if not matrix.has_canonical_format:
+        raise ValueError("the indices must increase along the line")
+    return matrix
 
 
-def _first_fault(texts: list[bytes]) -> tuple[int, Exception | None]:
-    """The library does not say which line it refused, so bisect."""
-    low, high, fault = 0, len(texts), None
+def _without_query(rest: bytes) -> bytes:
+    return b"".join(rest.split(None, 1)[1:]) if rest.startswith(b"qid:") else rest
+
+
+def _first_fault(lines: list[list[bytes]]) -> tuple[int, Exception | None]:
+    """The pairs of all the lines are read at once, so bisect."""
+    low, high, fault = 0, len(lines), None
     while high > low:
         middle = (low + high + 1) // 2
         try:
-            _load(b"\n".join(texts[low:middle]))
+            _load(lines[low:middle])
             low = middle
-        except (ValueError, OverflowError) as error:
+        except ValueError as error:
             high, fault = middle - 1, error
     return low, fault
