@@ -5,7 +5,7 @@ to the rows of `benchmarks/`, and can only make a fit slower, never wrong.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from ermcli.data.classes import score_bytes
 
@@ -31,6 +31,7 @@ KERNEL_SIZE, KEPT_KERNEL_SIZE = 400, 1500
 LARGEST_KERNEL, KERNEL_PASSES = 6000, 12
 ROUGH_PRODUCT = 12  # multiplications for each cell, as for MEMORY_PASS
 ROUGH_BYTES = 32  # for each cell of a single-precision copy, of which every fold may keep one
+CORNERED_GRAM_PRODUCTS, SLOW_GRAM = 30, 1e9  # the same under l1; and the rows × coordinates² that it needs
 STEP_FACTORISATIONS, STEP_OVERHEAD = 10, 1e6  # of an exact proximal Newton step
 
 # Up to these, a step on all rows is as cheap as choosing among them.
@@ -87,6 +88,12 @@ class Shape:
         """How many rows fit in memory, with room to work on them."""
         cells = self.cells / max(self.rows, 1) + 4
         return int(self.room / (GATHERED_BYTES * cells + score_bytes(1, self.classes)))
+
+    def narrowed(self, columns: int) -> "Shape":
+        """On this many columns. Sparse ones count in full, since those that get a weight hold most cells."""
+        if self.dense_width < self.width:
+            return self
+        return replace(self, cells=self.rows * columns, dense_width=columns, width=columns)
 
     def is_small(self, size: int) -> bool:
         return (

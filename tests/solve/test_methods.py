@@ -66,7 +66,7 @@ FORCED = {
     "an earlier factor": (
         Attempt([SetSmoothing(1.0), AugmentedLagrangian(GOAL), Newton(GOAL, inexact=True)]),
         "newton",
-        {(costs.Shape, "products_per_gram"): lambda *_: 3, (curvature, "COSTLY_GRAM_PRODUCTS"): 0},
+        {(costs.Shape, "products_per_gram"): lambda *_, **__: 3, (curvature, "COSTLY_GRAM_PRODUCTS"): 0},
     ),
     "coordinates in turn": (Attempt(PLAIN), "newton", {(column_working_set, "ALL_AT_ONCE"): 0}),
     "interior point": (Attempt([SetSmoothing(12.0), InteriorPoint(GOAL), *DESCENT]), "interior-point", {}),

@@ -7,13 +7,16 @@ import pytest
 
 from ermcli.objective.constraints import build_constraints
 from ermcli.objective.registry import LOSSES, PENALTIES
+from ermcli.solve import costs
 from ermcli.solve.certify import certify
 from ermcli.solve.condition.columns import condition
 from ermcli.solve.conditioned import ConditionedSolver
-from ermcli.solve.linalg import kept_factor
+from ermcli.solve.linalg import kept_factor, operator
+from ermcli.solve.methods import column_working_set, step
 from ermcli.solve.methods.sign_search import Corners, by_sign_search
 from ermcli.solve.path import continuation, narrow, stretch
 from ermcli.solve.problem import Settings
+from ermcli.solve.scaled import nonsmooth
 from ermcli.solve.solver import Solver
 from tests.solve.draws import Draw, Oracle, problem_of
 
@@ -89,7 +92,8 @@ SIGNS = build_constraints(*2 * [[f"x{at}" for at in range(40)]], ["x1", "x7"], [
 def test_continuation_matches_the_unreduced_problem(loss, penalty, rows, options, monkeypatch):
     monkeypatch.setattr(continuation, "ALL_COLUMNS", 0)  # so that copies are made, and found too narrow
     monkeypatch.setattr(continuation, "LEAST_SPARE", 2)
-    monkeypatch.setattr(narrow, "WRITTEN_OUT_CELLS", 0)
+    if loss != "multinomial":
+        monkeypatch.setattr(narrow, "WRITTEN_OUT_CELLS", 0)
     case = case_of(loss, penalty, rows, 40, **options)
     solver = Solver(case.problem, SWEEP)
     lambdas = list(solver.largest_lambda() * np.geomspace(1, 0.003, 12))
@@ -127,8 +131,8 @@ def test_a_lambda_that_a_path_method_gets_wrong_is_solved_by_the_usual_plan(monk
     problem, lambdas = case_of("squared", "l1", 40, 12).problem, [0.4, 0.2, 0.1, 0.05]
     corrected = continuation.corrected
 
-    def spoiled(step, lam, *more):
-        found = corrected(step, lam, *more)
+    def spoiled(stepper, lam, *more):
+        found = corrected(stepper, lam, *more)
         return found._replace(weights=found.weights * (1.01 if lam == 0.1 else 1.0))
 
     monkeypatch.setattr(continuation, "corrected", spoiled)
@@ -163,3 +167,21 @@ def test_the_active_set_method_meets_the_kkt_conditions_on_dependent_columns(see
     point, descent = start + move, -(gradient + matrix @ move)
     assert (low - 1e-8 <= descent).all() and (descent <= high + 1e-8).all()
     assert descent[point != 0] == pytest.approx(np.where(point > 0, high, low)[point != 0], abs=1e-8)
+
+
+@pytest.mark.parametrize(
+    ("loss", "penalty"),
+    [("multinomial", "l1"), ("logistic", "elastic-net"), ("squared", "l1"), ("logistic", "group-lasso")],
+)
+def test_steps_by_products_alone_match_the_unreduced_problem(loss, penalty, monkeypatch):
+    monkeypatch.setattr(costs.Shape, "holds_gram", lambda *_, **__: False)
+    monkeypatch.setattr(operator, "DIRECT_SIZE", 0)
+    monkeypatch.setattr(column_working_set, "ALL_AT_ONCE", 0)
+    monkeypatch.setattr(nonsmooth, "FEW_CELLS", 0)
+    if penalty != "group-lasso":  # so that only orthant descent is left
+        monkeypatch.setattr(step, "_by_active_set", None)
+    case = replace(case_of(loss, penalty, 60, 40, sparse_from=6), lam=0.003)
+    found, oracle = Solver(case.problem, SWEEP).solve(case.lam), Oracle(case)
+    assert oracle.objective(found.weights, found.intercept) <= oracle.minimum(found.objective) * (1 + 1e-9)
+    if loss == "multinomial":  # zero is each column's median
+        assert found.weights.any() and not np.median(found.weights, axis=1).any()

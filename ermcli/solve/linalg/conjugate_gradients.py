@@ -33,8 +33,8 @@ class Operator:
 
     def rough_inverse(self, added: AddedHessian) -> Callable[[Array], Array]:
         inverse = self.preconditioner(added.diagonal)
-        if self.is_direct and added.low_rank is not None and len(added.low_rank):
-            return _inverse_downdated(inverse, added.low_rank)
+        if self.is_direct and added.low_rank is not None and added.low_rank.shape[0]:
+            return _inverse_downdated(inverse, added.written_out().low_rank)
         return inverse
 
     def iterated(

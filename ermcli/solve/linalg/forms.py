@@ -22,8 +22,12 @@ class AddedHessian(NamedTuple):
     """A = diag(diagonal) − LᵀL + CᵀC: the generalised Hessian of the smoothed penalty and constraints."""
 
     diagonal: Array
-    low_rank: Array | None = None  # L, with a row for each norm
+    low_rank: Any = None  # L, with a row for each norm: an array, or a sparse one if there are many
     active_rows: Array | None = None  # C, with a row for each active constraint
+
+    def written_out(self) -> "AddedHessian":
+        is_dense = self.low_rank is None or isinstance(self.low_rank, np.ndarray)
+        return self if is_dense else self._replace(low_rank=self.low_rank.toarray())
 
     def times(self, vector: Array) -> Array:
         product = self.diagonal * vector
@@ -59,6 +63,7 @@ class GramMatrix:
         return self.matrix @ vector
 
     def solve(self, added: AddedHessian, right: Array, accuracy: float) -> Array:
+        added = added.written_out()
         free = added.diagonal < 1e-10 * PINNED * self.diagonal.max()
         if len(free) > WORTH_SHRINKING and added.active_rows is None and 0 < free.mean() < MOST_FREE_SHARE:
             low_rank = None if added.low_rank is None else added.low_rank[:, free]
@@ -104,7 +109,7 @@ class QrFactor:
         return (self.factor @ vector) @ self.factor
 
     def solve(self, added: AddedHessian, right: Array, accuracy: float) -> Array:
-        root = np.diag(np.sqrt(added.diagonal))
+        added, root = added.written_out(), np.diag(np.sqrt(added.diagonal))
         if added.low_rank is not None:
             directions = added.low_rank / root.diagonal()
             lengths = np.einsum("ij,ij->i", directions, directions)
@@ -138,6 +143,7 @@ class Downdated:
         return self.form.times(vector) - self.vector * (self.vector @ vector)
 
     def solve(self, added: AddedHessian, right: Array, accuracy: float) -> Array:
+        added = added.written_out()
         rows = self.vector[None] if added.low_rank is None else np.vstack([added.low_rank, self.vector])
         return self.form.solve(added._replace(low_rank=rows), right, accuracy)
 

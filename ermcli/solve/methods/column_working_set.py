@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ermcli.arrays import Array
+from ermcli.solve.methods.class_medians import spare_classes
 from ermcli.solve.methods.method import Method, run
 from ermcli.solve.scaled.iterate import Iterate
 from ermcli.solve.scaled.nonsmooth import Duals
@@ -55,6 +56,7 @@ def working_set(problem: ScaledProblem, theta: Array, gradient: Array) -> Array:
     most = max(min(used, (scores - used) // 2), min(len(theta), scores) // 20, min(50, scores // 8 + 5))
     norms = dual_norms(problem, gradient) * (nonsmooth.allowed(-gradient) * problem.live != 0)
     chosen = joined(chosen, norms, 1.0 if nonsmooth.penalty.groups is None else IN_GROUP, most)
+    chosen[spare_classes(problem, theta, chosen, norms)] = False
     return np.flatnonzero(chosen) if chosen.any() else problem.coordinates[:1]
 
 

@@ -7,6 +7,7 @@ kept up to date by BFGS, as in Byrd, Chin, Neveitt and Nocedal (2011).
 """
 
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -16,14 +17,16 @@ from ermcli.arrays import Array
 from ermcli.objective.losses.loss import LinkLoss
 from ermcli.solve.costs import COSTLY_CELLS
 from ermcli.solve.linalg.forms import GramMatrix, HessianForm
+from ermcli.solve.linalg.hessian import RowCurvature
 from ermcli.solve.methods.advance import Line
+from ermcli.solve.methods.class_medians import about_medians
 from ermcli.solve.methods.column_working_set import ALL_AT_ONCE, working_set
 from ermcli.solve.methods.method import Goal, log_step
 from ermcli.solve.methods.quadratic_model import Step, quadratic_model, typical_curvature
 from ermcli.solve.methods.step import newton_step
-from ermcli.solve.scaled.curvature import hessian_form, inexact_hessian_form
+from ermcli.solve.scaled.curvature import cornered_hessian_form, hessian_form, inexact_hessian_form
 from ermcli.solve.scaled.iterate import FIRST_PROX_SMOOTHING, Iterate
-from ermcli.solve.scaled.risk import Linearisation
+from ermcli.solve.scaled.risk import Linearisation, Risk
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 from ermcli.solve.scaled.subsets import sample_of
 
@@ -60,7 +63,7 @@ class Newton:
         descender = Descender(problem, self.goal, self.name, problem.objective(iterate.point))
         is_dense = risk.shape.dense_width == risk.shape.width
         descender.sampled = self.inexact and is_dense and not risk.loss.quadratic
-        descender.inexact = self.inexact and problem.nonsmooth.smooth
+        descender.inexact = self.inexact and problem.nonsmooth.is_separable
         found = descender.descend(iterate).iterate if problem.size else replace(iterate, finished=True)
         if found.point is not iterate.point:
             log_step(self.name, problem, began, found.gap)
@@ -124,12 +127,13 @@ class Descender:
         for _ in range(MAX_STEPS):
             if not np.isfinite(here.gradient).all():  # constraints can force a start where the loss overflows
                 break
+            if (levelled := about_medians(problem, iterate.theta)) is not iterate.theta:
+                iterate = iterate.moved(risk.at(levelled), self.name)
             before, which = which, working_set(problem, iterate.theta, here.gradient)
             if hessian is None or not np.array_equal(before, which):
                 source = (self.sampled and sample_of(risk)) or risk
                 self.sampled = source is not risk
-                form = inexact_hessian_form if self.inexact and not self.sampled else hessian_form
-                hessian = form(source, envelope.curvature_at(iterate.point), which)
+                hessian = self._form(source, envelope.curvature_at(iterate.point), which)
             step = self._step(iterate, here, which, hessian, history)
             history.unsolved += not step.is_solved
             if history.unsolved > MOST_UNSOLVED:
@@ -184,6 +188,12 @@ class Descender:
         iterate = replace(iterate, gap=max(gain, 0.0) / (self.objective or 1.0), finished=finished)
         return Descent(iterate, here, len(history.gains), history.stuck)
 
+    @property
+    def _form(self) -> Callable[[Risk, RowCurvature, Array], HessianForm]:
+        if self.sampled or not self.inexact:
+            return hessian_form
+        return inexact_hessian_form if self.problem.nonsmooth.smooth else cornered_hessian_form
+
     def _step(
         self, start: Iterate, here: Linearisation, which: Array, hessian: HessianForm, history: _History
     ) -> Step:
@@ -192,7 +202,7 @@ class Descender:
         damping = self.damping * max(here.curvature, typical / max(problem.risk.shape.rows, 1))
         last_gain = history.last_gain / max(self.objective, 1e-300)
         accuracy = min(max(last_gain**0.25, TIGHTEST_STEP), LOOSEST_STEP)
-        if self.inexact:
+        if self.inexact and problem.nonsmooth.smooth:
             accuracy = max(accuracy, self._roughest(start.theta, here.gradient, history))
         if self._step_is_cheap(which, hessian):
             accuracy = EXACT_STEP

@@ -25,6 +25,11 @@ class Corners(NamedTuple):
     high: Array
     slack: Array  # a slope may pass its limit by this much
 
+    def nearest_slope(self, point: Array, descent: Array) -> Array:
+        """The subgradient at the point that is nearest to the negative gradient."""
+        at_zero = np.minimum(np.maximum(descent, self.low), self.high)
+        return np.where(point > 0, self.high, np.where(point < 0, self.low, at_zero))
+
 
 class Minimum(NamedTuple):
     move: Array  # start + move has exact zeros
@@ -41,12 +46,11 @@ def by_sign_search(factor: KeptFactor, start: Array, gradient: Array, corners: C
     for rounds in range(LEAST_ROUNDS + ROUNDS_PER_COORDINATE * len(start)):
         free = (signs != 0) | ~has_corner
         if not is_blocked:
-            slope = np.minimum(np.maximum(descent, low), high)
-            excess = descent - slope
+            excess = descent - np.minimum(np.maximum(descent, low), high)
             freed = ((np.abs(excess) > slack) & ~free).nonzero()[0]
             # If the last that were freed all went the wrong way, their excess is rounding.
             if rounds and (not len(freed) or np.array_equal(signs, settled)):
-                return Minimum(move, np.where(signs > 0, high, np.where(signs < 0, low, slope)))
+                return Minimum(move, corners.nearest_slope(signs, descent))
             settled = signs.copy() if rounds else settled
             if len(freed) > (most := max(LEAST_FREED, int(FREED_SHARE * np.count_nonzero(free)))):
                 gains = excess[freed] ** 2 / (matrix.diagonal()[freed] + added[freed])

@@ -2,19 +2,22 @@
 
     minimise over Δ:   ∇Rᵀ Δ + Δᵀ(H + diag(damping))Δ / 2 + g(θ + Δ)
 
-No row is touched. With squares alone in g, this is one linear solve. With corners or signs, the primal–dual
-active set method (Hintermüller, Ito and Kunisch 2002) is tried first. Where that cycles, or there are linear
-constraints, an augmented Lagrangian on the Moreau envelope of g takes over.
+No row is touched. With squares alone in g, this is one linear solve. With l1 or signs, it is `sign_search` on
+a matrix, or `orthant_descent` on products. For norms of several weights, the primal–dual active set method
+(Hintermüller, Ito and Kunisch 2002) is tried first. Where those fail, or there are linear constraints, an
+augmented Lagrangian on the Moreau envelope of g takes over.
 See Lee, Sun and Saunders (2014), "Proximal Newton-type methods for minimizing composite functions".
 """
 
 import numpy as np
 
 from ermcli.arrays import EPSILON, Array
+from ermcli.solve.linalg.conjugate_gradients import Operator, OperatorFirst
 from ermcli.solve.linalg.forms import PINNED, AddedHessian, GramMatrix
 from ermcli.solve.linalg.kept_factor import KeptFactor
+from ermcli.solve.methods.orthant_descent import by_orthant_descent
 from ermcli.solve.methods.quadratic_model import QuadraticModel, Step
-from ermcli.solve.methods.sign_search import Corners, by_sign_search
+from ermcli.solve.methods.sign_search import Corners, Minimum, by_sign_search
 from ermcli.solve.methods.step_lagrangian import by_augmented_lagrangian
 from ermcli.solve.scaled.iterate import Iterate
 from ermcli.solve.scaled.nonsmooth import Duals, NonsmoothTerm
@@ -49,21 +52,28 @@ def _minimised(
         move = model.curvature.solve(added, -(model.gradient + ridge * anchor), accuracy)
         return Step(anchor + move, move, Duals(ridge * (anchor + move), duals.constraints), smoothing)
 
-    if isinstance(model.curvature, GramMatrix) and nonsmooth.is_separable:
-        low, high = nonsmooth.corner_slopes
-        slack = SLOPE_ROUNDING * (np.abs(model.gradient) + ridge * np.abs(anchor))
-        factor = KeptFactor(model.curvature.matrix, ridge + model.damping)
-        if found := by_sign_search(
-            factor, anchor, model.gradient + ridge * anchor, Corners(low, high, slack)
-        ):
-            theta = anchor + found.move
-            return Step(theta, found.move, Duals(found.slope + ridge * theta, duals.constraints), smoothing)
+    if nonsmooth.is_separable and (found := _with_corners(model, nonsmooth, accuracy)):
+        theta = anchor + found.move
+        return Step(theta, found.move, Duals(found.slope + ridge * theta, duals.constraints), smoothing)
 
     sizes = model.curvature.diagonal + model.damping + ridge
     sizes = sizes + OF_MEAN * sizes.mean() + OF_TYPICAL * model.typical
     if not len(nonsmooth.bound) and (step := _by_active_set(model, nonsmooth, sizes, accuracy)):
         return step._replace(duals=Duals(step.duals.slope, duals.constraints), prox_smoothing=smoothing)
     return by_augmented_lagrangian(model, nonsmooth, sizes, duals, smoothing, accuracy)
+
+
+def _with_corners(model: QuadraticModel, nonsmooth: NonsmoothTerm, accuracy: float) -> Minimum | None:
+    anchor, hessian, ridge = model.anchor, model.curvature, 2 * nonsmooth.penalty.square
+    corners = Corners(
+        *nonsmooth.corner_slopes, SLOPE_ROUNDING * (np.abs(model.gradient) + ridge * np.abs(anchor))
+    )
+    gradient, added = model.gradient + ridge * anchor, ridge + model.damping
+    if isinstance(hessian, GramMatrix):
+        return by_sign_search(KeptFactor(hessian.matrix, added), anchor, gradient, corners)
+    if isinstance(hessian, Operator | OperatorFirst):
+        return by_orthant_descent(hessian, added, anchor, gradient, corners, accuracy)
+    return None
 
 
 def _by_active_set(

@@ -10,19 +10,19 @@ import numpy as np
 from ermcli.arrays import Array
 from ermcli.objective.losses.loss import is_piecewise
 from ermcli.solve.certify import Verdict
-from ermcli.solve.costs import COSTLY_GRAM_PRODUCTS
+from ermcli.solve.costs import COSTLY_GRAM_PRODUCTS, GRAM_BYTES
 from ermcli.solve.methods.column_working_set import dual_norms, joined
 from ermcli.solve.path.corner_step import CornerStep
 from ermcli.solve.path.corrector import Stepper, corrected
 from ermcli.solve.path.group_step import GroupStep
-from ermcli.solve.path.narrow import Narrow
+from ermcli.solve.path.narrow import WRITTEN_OUT_CELLS, Narrow
 from ermcli.solve.path.stretch import Judge, Stretch
 from ermcli.solve.scaled.envelope import Envelope
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
 MAX_COPIES = 12  # for one λ
 ALL_COLUMNS, LEAST_SPARE, SPARE_SHARE = 400, 100, 1.0  # a copy's weights at zero; the share is of the others
-MOST_IN_USE = 1500
+MOST_IN_USE, MOST_SPARSE = 1500, 500  # past these many coordinates, conjugate gradients are quicker
 FIRST_LENGTH = 4
 MOST_GROWTH = 1.5  # of one move along the path over the last
 
@@ -103,20 +103,19 @@ class Continuation:
 
 
 def _is_affordable(problem: ScaledProblem, in_use: int, chosen: Array) -> bool:
-    shape, columns = (
-        problem.risk.shape,
-        np.count_nonzero(chosen.reshape(-1, problem.risk.shape.classes).any(axis=1)),
-    )
-    if shape.classes > 1 and not shape.writes_out(int(columns)):
-        return False
-    if not problem.nonsmooth.is_separable and shape.dense_width == shape.width:
-        return min(in_use, shape.rows * shape.classes) <= MOST_IN_USE
+    shape, count = problem.risk.shape, int(np.count_nonzero(chosen))
+    if shape.dense_width < shape.width:  # the Gram matrix then covers the whole copy
+        columns = int(np.count_nonzero(chosen.reshape(-1, shape.classes).any(axis=1)))
+        is_small = shape.rows * columns <= WRITTEN_OUT_CELLS
+        return is_small or (shape.classes == 1 and count <= MOST_SPARSE and shape.holds_gram(count))
+    if not problem.nonsmooth.is_separable:
+        return (
+            min(in_use, shape.rows * shape.classes) <= MOST_IN_USE
+            and GRAM_BYTES * count * min(count, shape.rows * shape.classes) <= shape.room
+        )
     is_slow = problem.nonsmooth.smooth and shape.products_per_gram(in_use) >= COSTLY_GRAM_PRODUCTS
-    return (
-        in_use <= MOST_IN_USE
-        and shape.holds_gram(in_use)
-        and (is_piecewise(problem.risk.loss) or not is_slow)
-    )
+    fits = in_use <= MOST_IN_USE and shape.holds_gram(in_use) and GRAM_BYTES * count**2 <= shape.room
+    return fits and (is_piecewise(problem.risk.loss) or not is_slow)
 
 
 def _predicted(narrow: Narrow, known: list[tuple[float, Array]], lam: float) -> Array:

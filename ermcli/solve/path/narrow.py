@@ -40,7 +40,7 @@ class Narrow:
         blocks = list(risk.rows.map(lambda block: replace(block, features=block.features.columns(columns))))
         block = blocks[0] if len(blocks) == 1 else Block.stack(blocks)
         features = block.features
-        if classes > 1 or len(block) * len(columns) <= WRITTEN_OUT_CELLS:
+        if len(block) * len(columns) <= WRITTEN_OUT_CELLS:
             features = Matrix(features.to_dense())
         dense = np.ones((len(block), features.dense_width + 1), order="F")
         np.subtract(features.dense, scaling.centre[columns[: features.dense_width]], out=dense[:, 1:])

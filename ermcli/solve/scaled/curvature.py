@@ -3,7 +3,7 @@
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.solve.costs import COSTLY_GRAM_PRODUCTS
+from ermcli.solve.costs import CORNERED_GRAM_PRODUCTS, COSTLY_GRAM_PRODUCTS, SLOW_GRAM
 from ermcli.solve.linalg.conjugate_gradients import Operator, OperatorFirst
 from ermcli.solve.linalg.elimination import SparseGram, is_panel
 from ermcli.solve.linalg.forms import GramMatrix, HessianForm
@@ -45,14 +45,28 @@ def inexact_hessian_form(risk: Risk, row_curvature: RowCurvature, which: Array) 
     if not (risk.needs_qr or risk.rest) and is_panel(hessian, risk.shape, risk.loss.quadratic):
         return SparseGram.of(hessian, risk.shape)
     products = risk.shape.products_per_gram(len(which))
-    is_plain = not (risk.needs_qr or risk.loss.quadratic or risk.rest) and risk.shape.holds_gram(len(which))
-    if not is_plain or products < COSTLY_GRAM_PRODUCTS:
+    if not _puts_off_gram(risk, len(which), products):
         return hessian_form(risk, row_curvature, which, is_rough=True)
     if risk.cache.factors is None or not np.array_equal(risk.cache.factors[0], which):
         risk.cache.factors = which, []
     return OperatorFirst(
         _rough_operator(risk, hessian), lambda: hessian.gram().matrix, products, risk.cache.factors[1]
     )
+
+
+def cornered_hessian_form(risk: Risk, row_curvature: RowCurvature, which: Array) -> HessianForm:
+    """For steps under l1 or signs. Each solve pins other coordinates, so no factor serves again."""
+    hessian = risk.hessian(row_curvature, which)
+    products = risk.shape.narrowed(len(hessian.columns)).products_per_gram(len(which), with_factor=False)
+    is_costly = products >= CORNERED_GRAM_PRODUCTS and risk.shape.rows * len(which) ** 2 >= SLOW_GRAM
+    if not (is_costly and _puts_off_gram(risk, len(which), products)):
+        return hessian_form(risk, row_curvature, which)
+    return OperatorFirst(operator(hessian, risk.shape), lambda: hessian.gram().matrix, products)
+
+
+def _puts_off_gram(risk: Risk, size: int, products: int) -> bool:
+    is_plain = not (risk.needs_qr or risk.loss.quadratic or risk.rest) and risk.shape.holds_gram(size)
+    return is_plain and products >= COSTLY_GRAM_PRODUCTS
 
 
 def _rough_operator(risk: Risk, hessian: Hessian) -> Operator:

@@ -5,12 +5,13 @@ g(θ) = λ·r(θ)   if lower ≤ θ ≤ upper and Aθ ≤ b,   and otherwise ∞
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.objective.penalties.penalty import BoundPenalty, Proximal
+from ermcli.solve.costs import FEW_CELLS
 from ermcli.solve.problem import Problem
 from ermcli.solve.scaling import Scaling
 
@@ -87,7 +88,7 @@ class NonsmoothTerm:
         diagonal = np.where(allowed == values, near.diagonal, 1 / steps)
         return Proximal(near.point, near.slope + (values - allowed) / steps, diagonal)
 
-    def low_rank(self, near: Proximal) -> Array | None:
+    def low_rank(self, near: Proximal) -> Any:
         """L in the envelope's Hessian diag − LᵀL: a norm has no curvature along the point's own direction."""
         groups = self.penalty.groups
         if groups is None:
@@ -95,7 +96,14 @@ class NonsmoothTerm:
         weighted = near.diagonal * near.point
         norms = np.bincount(groups, weighted * near.point)
         active = np.flatnonzero(norms > 0)
-        return (groups == active[:, None]) * weighted / np.sqrt(norms[active])[:, None]
+        if len(active) * len(groups) <= FEW_CELLS:
+            return (groups == active[:, None]) * weighted / np.sqrt(norms[active])[:, None]
+        from scipy import sparse
+
+        members = np.flatnonzero(norms[groups] > 0)
+        places = np.searchsorted(active, groups[members]), members
+        cells = weighted[members] / np.sqrt(norms[groups[members]])
+        return sparse.csc_array((cells, places), shape=(len(active), len(groups)))
 
     def admissible(self, multipliers: Array) -> Array:
         """With an inequality's multiplier kept from going negative."""
