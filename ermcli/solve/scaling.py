@@ -60,21 +60,22 @@ class Scaling:
         """The inverse of `table_weights`."""
         return np.append((weights.T * self.scale).T, intercept + (self.shift + self.centre) @ weights)
 
-    def rescaled(self, sums: Array, columns: Array | slice = slice(None)) -> Array:
+    def rescaled(self, sums: Array, columns: Array | slice = slice(None), out: Array | None = None) -> Array:
         """Turn sums over rows of [x, 1]·anything, along the first axis, into sums of [z, 1]·anything."""
         centre, scale = self.centre[columns], np.append(self.scale[columns], 1.0)
         shape = (-1,) + (1,) * (sums.ndim - 1)
-        result = sums * (1 / scale).reshape(shape)  # exact, for powers of two
+        result = np.multiply(sums, (1 / scale).reshape(shape), out=out)  # exact, for powers of two
         if len(centred := np.flatnonzero(centre)):
             last = centred[-1] + 1
             result[:last] -= (centre[:last] / scale[:last]).reshape(shape) * sums[-1]
         return result
 
     def rescaled_gram(self, matrix: Array, columns: Array) -> Array:
-        """The same along both axes of a symmetric matrix, which may hold several classes for each column."""
-        for _ in range(2):
-            matrix = self.rescaled(matrix.reshape(len(columns) + 1, -1), columns).reshape(matrix.shape).T
-        return matrix
+        """The same in place, along both axes of a matrix that may hold several classes for each column."""
+        blocks = matrix.reshape(2 * (len(columns) + 1, len(matrix) // (len(columns) + 1)))
+        for along in (blocks, blocks.transpose(2, 3, 0, 1)):
+            self.rescaled(along, columns, out=along)
+        return blocks.reshape(matrix.shape)
 
     def uncentred(self, theta: Array, gradient: Array) -> tuple[Array, Array]:
         """A point and a gradient, or stacks of them, in coordinates with the same scales but no centres."""

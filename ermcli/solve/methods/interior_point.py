@@ -7,17 +7,16 @@ Frisch–Newton method of Portnoy and Koenker (1997), with a penalty and constra
 """
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.data.block import Block
 from ermcli.objective.losses.row_hessians import ScalarHessians
+from ermcli.solve.linalg.forms import HessianForm
 from ermcli.solve.methods.augmented_lagrangian import Stage
-from ermcli.solve.methods.column_working_set import joined, until_none_violates, working_set
+from ermcli.solve.methods.column_working_set import dual_norms, joined, until_none_violates, working_set
 from ermcli.solve.methods.kink_system import KinkSystem
 from ermcli.solve.methods.method import Goal, Method, log_step
 from ermcli.solve.methods.quadratic_model import quadratic_model, typical_curvature
@@ -34,9 +33,10 @@ FINEST_GAP, PERFECT_FIT, INFEASIBILITY_LEFT = 1e-11, 1e-18, 1e-6
 PREDICTOR_ACCURACY, CORRECTOR_ACCURACY = 1e-2, 1e-3
 COLD_DEPTH = 12  # a start that no stage has placed must lie deep in the interior, or its steps stay short
 NARROWING = 30  # of the smoothing, for the method that follows
-PLACED_GAP, CRAWLING_STEPS = 0.05, 10
+PLACED_GAP, CHOSEN_GAP, CRAWLING_STEPS = 0.05, 3e-4, 10
 # Every weight in play is non-zero in the interior, so of more than this many only the likely ones are let in.
-MOST_IN_PLAY, LIKELY_DUAL_NORM, LEAST_JOINING = 1000, 0.75, 200
+MOST_IN_PLAY, LEAST_JOINING, MOST_USED_SHARE, FAR_PAST = 1000, 200, 0.7, 10
+DOUBT, LEAST_DOUBT, MOST_DOUBT = 1.5, 0.05, 0.4  # in a dual norm; the first is times the gap's fourth root
 LARGE_SYSTEM, NEGLIGIBLE_CURVATURE = 500, 1e-4
 UNDECIDED_ROWS = 3  # for each coordinate: with so few, the rows near a kink are known
 
@@ -55,8 +55,13 @@ class InteriorFinisher:
     ) -> Method | None:
         risk = problem.risk
         if stage is None:
-            is_small = risk.shape.is_small(problem.size) and not _chooses_columns(problem)
+            is_small = risk.shape.is_small(problem.size) and not _chooses_columns(problem, iterate)
             is_due = (is_small or risk.rest is not None) and problem.solves_directly(iterate.theta)
+        elif _chooses_columns(problem, iterate):
+            # The larger the factorisations, the more it pays to know first which columns can be left out.
+            is_known = stage.gap <= CHOSEN_GAP * (MOST_IN_PLAY / max(stage.support, 1)) ** 2 * stage.objective
+            has_no_ridge = not problem.nonsmooth.penalty.square.any()  # so Newton's steps are sure to crawl
+            is_due = is_known and (stage.direct or has_no_ridge or stage.steps >= CRAWLING_STEPS)
         else:
             is_placed = (
                 stage.gap <= PLACED_GAP * stage.objective and stage.near <= UNDECIDED_ROWS * stage.support
@@ -86,7 +91,7 @@ class InteriorPoint:
     name: str = "interior-point"
 
     def __call__(self, problem: ScaledProblem, iterate: Iterate) -> Iterate | None:
-        risk, shape, chooses = problem.risk, problem.risk.shape, _chooses_columns(problem)
+        risk, shape, chooses = problem.risk, problem.risk.shape, _chooses_columns(problem, iterate)
         size = int(1.5 * problem.support(iterate.theta).sum()) if chooses else problem.size
         is_solvable = problem.solves_directly(iterate.theta) or shape.holds_gram(size, stiff=True)
         if (
@@ -100,14 +105,18 @@ class InteriorPoint:
             problem = problem.with_risk(gathered(risk, lambda block: np.ones(len(block), dtype=bool))[1])
         if not chooses:
             return self._solved(problem, iterate)
+
+        def solved_on(live: Array, latest: Iterate) -> Iterate | None:
+            narrowing = 1 if latest is iterate else NARROWING  # a few more columns move the optimum little
+            start = replace(latest, smoothing=latest.smoothing / narrowing)
+            return self._solved(replace(problem, live=live), start)
+
         return until_none_violates(
             problem,
             iterate,
             problem.risk.gradient(iterate.theta, iterate.multipliers.of),
-            lambda live, norms: joined(
-                live, norms, LIKELY_DUAL_NORM, max(2 * int(live.sum()), LEAST_JOINING)
-            ),
-            lambda live, _: self._solved(replace(problem, live=live), iterate),
+            partial(_with_likely, problem, iterate.gap),
+            solved_on,
         )
 
     def _solved(self, whole: ScaledProblem, start: Iterate) -> Iterate | None:
@@ -144,9 +153,7 @@ class InteriorPoint:
                 ) + system.by_coordinate(slopes)
                 if not correcting:
                     which = working_set(problem, theta, gradient)
-                    curvature = system.by_block(_noticeable(system.by_row(scaling), len(which)))
-                    hessian = hessian_form(risk, partial(_hessians, curvature), which, stiff=True)
-                    hessian, diagonal = system.with_corners(hessian, scaling, which)
+                    hessian, diagonal = _newton_matrix(system, scaling, which)
                 model = quadratic_model(problem, theta, gradient, which, hessian, typical, diagonal)
                 step = newton_step(
                     problem, model, which, iterate, CORRECTOR_ACCURACY if correcting else PREDICTOR_ACCURACY
@@ -183,16 +190,36 @@ class InteriorPoint:
         )
 
 
-def _hessians(curvature: Callable[[Block], Array], block: Block) -> ScalarHessians:
-    return ScalarHessians(curvature(block))
+def _with_likely(problem: ScaledProblem, gap: float, live: Array, norms: Array) -> Array:
+    """The mask, and the coordinates that may yet leave zero. Missing one costs a second solve."""
+    doubt = float(np.clip(DOUBT * gap**0.25, LEAST_DOUBT, MOST_DOUBT))
+    return joined(live, norms, 1 - doubt, max(2 * int(live.sum()), LEAST_JOINING))
 
 
-def _chooses_columns(problem: ScaledProblem) -> bool:
-    return problem.nonsmooth.penalty.sparse and problem.size > MOST_IN_PLAY
+def _newton_matrix(system: KinkSystem, scaling: Array, which: Array) -> tuple[HessianForm, Array]:
+    """As a form and a diagonal to add to it. In late steps, most rows are too far from a kink to matter."""
+    risk, curvature, size = system.risk, system.by_row(scaling), len(which)
+    faint, squares = np.zeros(len(curvature)), np.zeros(risk.scaling.width)
+    if len(curvature) >= 3 * size and size >= LARGE_SYSTEM:
+        faint = curvature * (curvature <= NEGLIGIBLE_CURVATURE * np.partition(curvature, -size)[-size])
+        # A rare column may have no other rows, so these still count on its diagonal.
+        of_block, split = system.by_block(faint), risk.shape.dense_width
+        if split < risk.shape.width:
+            sums = risk.rows.total(lambda block: block.features.squares(block.weighted(of_block(block))))
+            squares[split:] = (sums / risk.scaling.scale**2 / risk.mass)[split:]
+    kept = system.by_block(curvature - faint)
+    hessian = hessian_form(risk, lambda block: ScalarHessians(kept(block)), which, stiff=True)
+    hessian, diagonal = system.with_corners(hessian, scaling, which)
+    return hessian, diagonal + np.append(squares, 0.0)[which]
 
 
-def _noticeable(curvature: Array, size: int) -> Array:
-    """Without the rows too far from their kinks to matter, which in late steps are most."""
-    if len(curvature) < 3 * size or size < LARGE_SYSTEM:
-        return curvature
-    return curvature * (curvature > NEGLIGIBLE_CURVATURE * np.partition(curvature, -size)[-size])
+def _chooses_columns(problem: ScaledProblem, iterate: Iterate) -> bool:
+    """Not if most of them are in use or, at the start, far past the point of coming into use."""
+    if not (problem.nonsmooth.penalty.sparse and problem.size > MOST_IN_PLAY):
+        return False
+    if (support := problem.support(iterate.theta).sum()) > 1 or not problem.risk.shape.holds_gram(
+        problem.size
+    ):
+        return support < MOST_USED_SHARE * problem.size
+    gradient = problem.risk.gradient(iterate.theta, iterate.multipliers.of)
+    return bool(np.median(dual_norms(problem, gradient)) < FAR_PAST)
