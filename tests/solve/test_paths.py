@@ -94,6 +94,7 @@ def test_continuation_matches_the_unreduced_problem(loss, penalty, rows, options
     monkeypatch.setattr(continuation, "LEAST_SPARE", 2)
     if loss != "multinomial":
         monkeypatch.setattr(narrow, "WRITTEN_OUT_CELLS", 0)
+        monkeypatch.setattr(narrow, "SPARSE_SHARE", 1)
     case = case_of(loss, penalty, rows, 40, **options)
     solver = Solver(case.problem, SWEEP)
     lambdas = list(solver.largest_lambda() * np.geomspace(1, 0.003, 12))

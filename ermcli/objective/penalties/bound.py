@@ -47,7 +47,8 @@ class BoundElasticNet(BoundPenalty):
     def conjugate(self, slope: Array) -> Array:
         if not self._is_curved:
             return super().conjugate(slope)
-        curved, excess = self.square > 0, np.maximum(np.abs(slope) - self.lam * self.unit, 0.0)
+        curved = self.square > 0
+        excess = np.maximum(np.abs(slope) - self.lam * self.unit, 0.0) if self.sparse else slope
         corners = self.restricted(flat := np.flatnonzero(~curved)).conjugate(slope[..., flat])
         return corners + np.vecdot(excess, excess / np.where(curved, 4 * self.square, np.inf))
 

@@ -20,4 +20,11 @@ def cold_start(problem: ScaledProblem, weights: Array) -> Iterate:
     if isinstance(risk.loss, RegressionLoss | LinkLoss):
         offset = risk.mean(lambda block: block.offset_added(np.zeros(len(block))))
         level = risk.loss.first_score(risk.mean(lambda block: block.target)) - offset
-    return iterate_at(problem, scaling.per_weight(weights * scaling.scale, level))
+    theta = scaling.per_weight(weights * scaling.scale, level)
+    if (classes := scaling.classes) > 1:
+        masses = risk.rows.total(
+            lambda block: np.bincount(block.target.astype(np.intp), block.weight, classes)
+        )
+        if masses.all():
+            theta[-classes:] = np.log(masses / masses[0])
+    return iterate_at(problem, theta)

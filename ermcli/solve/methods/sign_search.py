@@ -17,7 +17,10 @@ from ermcli.solve.linalg.kept_factor import KeptFactor
 
 LEAST_ROUNDS, ROUNDS_PER_COORDINATE = 100, 2  # after which it gives up
 LEAST_FREED, FREED_SHARE = 12, 0.5  # in one round; the share is of the coordinates that are free already
-FEW_CROSSINGS, PROJECTED_LENGTHS = 2, 0.4 ** np.arange(6)
+FEW_CROSSINGS = 2
+CROSSING_SHARES = np.array(
+    [0, 0.03, 0.1, 0.25, 0.5, 0.8, 1]
+)  # who have crossed, at the lengths that are tried
 
 
 class Corners(NamedTuple):
@@ -79,11 +82,10 @@ def _projected_length(
     factor: KeptFactor, point: Array, direction: Array, residual: Array, crossing: Array, reach: Array
 ) -> float:
     """That of the first crossing, or a longer one that does better with all who cross stopped at zero."""
-    first = reach.min()
     if len(crossing) <= FEW_CROSSINGS:
-        return first
-    lengths = np.append(first, np.quantile(reach, PROJECTED_LENGTHS, method="higher"))
-    lengths = np.append(lengths, 1.0)[:, None]
+        return reach.min()
+    ranks = (CROSSING_SHARES * len(reach)).astype(np.intp)
+    lengths = np.append(np.sort(reach), 1.0)[ranks, None]
     moves = lengths * direction
     moves[:, crossing] = np.where(reach <= lengths, -point[crossing], moves[:, crossing])
     changes = np.vecdot((moves @ factor.matrix + factor.added * moves) / 2 - residual, moves)

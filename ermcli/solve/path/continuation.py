@@ -21,9 +21,9 @@ from ermcli.solve.scaled.envelope import Envelope
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
 MAX_COPIES = 12  # for one λ
-ALL_COLUMNS, LEAST_SPARE, SPARE_SHARE = 400, 100, 1.0  # a copy's weights at zero; the share is of the others
+ALL_COLUMNS, LEAST_SPARE, SPARE_SHARE = 400, 200, 1.0  # a copy's weights at zero; the share is of the others
 MOST_IN_USE, MOST_SPARSE = 1500, 500  # past these many coordinates, conjugate gradients are quicker
-FIRST_LENGTH = 4
+LIKELY_SHARE = 0.5
 MOST_GROWTH = 1.5  # of one move along the path over the last
 
 
@@ -32,7 +32,7 @@ class Continuation:
 
     def __init__(self, judge: Judge) -> None:
         self.judge, self.problem = judge, judge.problem
-        self._length = FIRST_LENGTH  # of the next stretch
+        self._unlikely = np.zeros(len(self.problem.live), dtype=bool)
         self._known: list[tuple[float, Array]] = []  # the latest optima, with their λ
         self._ahead: tuple[Array, Array] | None = None  # where to go on from: θ and the gradient
         self._step: Stepper | None = None
@@ -51,7 +51,7 @@ class Continuation:
             if step is None:
                 break
             is_whole = np.count_nonzero(step.narrow.live) == problem.size
-            stretch = self._followed(step, lambdas if is_whole else lambdas[: self._length], start)
+            stretch = self._followed(step, lambdas, start)
             if stretch is None:
                 break
             evidence, count = self.judge.evidence(stretch), len(stretch.lambdas)
@@ -59,7 +59,6 @@ class Continuation:
                 norms = dual_norms(problem, evidence.gradient / stretch.lambdas[:, None])
                 norms[:, step.narrow.places] = 0.0
                 count = int(np.argmax(np.append(norms.max(axis=1) > 1, True)))
-                self._length = max(2 * count if count == len(stretch.lambdas) else count, 1)
             last = min(count, len(stretch.lambdas) - 1)
             start, gradient = stretch.thetas[last], evidence.gradient[last]
             if count:
@@ -76,7 +75,9 @@ class Continuation:
         if problem.risk.scaling.width > ALL_COLUMNS and problem.nonsmooth.penalty.sparse:
             chosen = problem.support(theta)
             spare = max(LEAST_SPARE, int(SPARE_SHARE * np.count_nonzero(chosen)))
-            chosen = joined(chosen, dual_norms(problem, gradient), 0.0, spare)
+            norms = dual_norms(problem, gradient)
+            likely, chosen = (joined(chosen, norms, 0.0, most) for most in (int(LIKELY_SHARE * spare), spare))
+            self._unlikely = chosen & ~likely & ((norms > 0) & ~chosen).any()
         if not _is_affordable(problem, int(np.count_nonzero(problem.support(theta))), chosen):
             return None
         if self._step is None or chosen is not problem.live:
@@ -96,6 +97,8 @@ class Continuation:
                 break
             found.append(solved)
             known.append((lam, weights := solved.weights))
+            if weights[self._unlikely[narrow.places]].any():
+                break
         if not found:
             return None
         weights, slopes, multipliers = map(np.array, zip(*found, strict=True))

@@ -19,7 +19,7 @@ from ermcli.solve.path.narrow import Narrow
 MAX_STEPS = 40
 FORESEEN, STATIONARY = 0.1, 0.1  # of the tolerance: the model's error, and that of each weight's slope
 SUM_NOISE = 8 * EPSILON
-LEAST_DAMPING, FIRST_DAMPING, SHORT_STEP = 1e-13, 1e-5, 0.3
+LEAST_DAMPING, FIRST_DAMPING, SHORT_STEP = 1e-13, 1e-3, 0.3
 FULL_STEP_SLOPE = 0.5  # of the gain: with a lower slope at its end, a step needs no line search
 
 
@@ -46,8 +46,10 @@ class Solved(NamedTuple):
 def corrected(step: Stepper, lam: float, weights: Array, tol: float) -> Solved | None:
     """None if it does not converge."""
     narrow, loss, target = step.narrow, step.narrow.problem.risk.loss, step.narrow.block.target
-    penalty, scores, damping = narrow.nonsmooth.penalty, narrow.scores(weights), 0.0
+    penalty, scores = narrow.nonsmooth.penalty, narrow.scores(weights)
     slopes, hessians = loss.derivatives(scores, target)
+    # Where rows have no curvature a whole column may have none, and an undamped step on it has no end.
+    damping = 0.0 if hessians.factor.all() else FIRST_DAMPING
     objective = float(narrow.shares @ loss.value(scores, target)) + lam * penalty.value(weights)
     sizes = float(narrow.weighted(hessians.diagonal).sum()) * narrow.mean_squares
     noise = SUM_NOISE * np.sqrt(np.vdot(narrow.weighted(slopes), slopes) * narrow.mean_squares)
@@ -76,7 +78,7 @@ def corrected(step: Stepper, lam: float, weights: Array, tol: float) -> Solved |
         if length < SHORT_STEP:
             damping = max(10 * damping, FIRST_DAMPING)
         elif length == 1:
-            damping = damping / 10 if damping > FIRST_DAMPING else 0.0
+            damping = damping / 100 if damping >= FIRST_DAMPING else 0.0
         weights, scores = weights + length * found.move, scores + length * moves
     return None
 

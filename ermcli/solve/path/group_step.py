@@ -25,6 +25,7 @@ from ermcli.solve.path.narrow import Narrow
 
 NEARLY_FREE = 0.97  # a group at zero takes part in a step if its dual norm is above this
 MAX_ROUNDS, QUICK_FALL = 40, 0.1  # of the error in one round, with which the factors are kept
+SINGLE_TRACE = 1e5  # up to this, rounding K in single precision hardly slows the rounds
 LEAST_CURVATURE = 1e-12  # of a length's own, for groups that depend on each other
 
 
@@ -130,8 +131,7 @@ class _Factors:
     def of(model: _GroupModel, spread: Array, slope: Array) -> "_Factors":
         from scipy import sparse
 
-        scaled = model.root * np.sqrt(spread)
-        kernel = scaled @ scaled.T
+        kernel = _kernel(model.root, np.sqrt(spread))
         kernel.flat[:: len(kernel) + 1] += 1.0
         factor = cholesky(kernel, kernel.diagonal())
         by_group = sparse.csr_array((slope, np.arange(len(slope)), np.append(model.firsts, len(slope))))
@@ -141,3 +141,13 @@ class _Factors:
         return _Factors(
             spread, slope, factor, directions, KeptFactor(matrix, LEAST_CURVATURE * matrix.diagonal())
         )
+
+
+def _kernel(root: Array, factors: Array) -> Array:
+    """K − I. It steers the rounds and does not decide their limit, so single precision may do."""
+    if root.shape[0] < root.shape[1]:
+        scaled = np.multiply(root, factors, dtype=np.float32)
+        if (kernel := scaled @ scaled.T).trace() <= SINGLE_TRACE:
+            return kernel.astype(float)
+    scaled = root * factors
+    return scaled @ scaled.T

@@ -14,6 +14,7 @@ from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.objective.losses.loss import is_piecewise
 from ermcli.objective.losses.row_hessians import RowHessians
+from ermcli.solve.costs import SPARSE_SHARE
 from ermcli.solve.linalg.forms import cholesky
 from ermcli.solve.scaled.nonsmooth import NonsmoothTerm
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
@@ -40,7 +41,7 @@ class Narrow:
         blocks = list(risk.rows.map(lambda block: replace(block, features=block.features.columns(columns))))
         block = blocks[0] if len(blocks) == 1 else Block.stack(blocks)
         features = block.features
-        if len(block) * len(columns) <= WRITTEN_OUT_CELLS:
+        if len(block) * len(columns) <= max(WRITTEN_OUT_CELLS, features.cells / SPARSE_SHARE):
             features = Matrix(features.to_dense())
         dense = np.ones((len(block), features.dense_width + 1), order="F")
         np.subtract(features.dense, scaling.centre[columns[: features.dense_width]], out=dense[:, 1:])
