@@ -13,6 +13,7 @@ from ermcli.data.ramps import Ramps
 from ermcli.data.summary import ColumnSummary
 
 SPARSE_PRODUCT_OVERHEAD = 1e7  # in dense multiplications
+LONG_ROW, COMMON_SHARE = 12, 0.1  # sparse cells in a row; and of the rows, for a column that is better dense
 CACHED_CELLS = 100_000  # a copy of this many stays in the processor's cache
 
 
@@ -159,8 +160,25 @@ class Matrix:
         if isinstance(self.stored, JointLevels):
             across = self.stored.transposed_times(np.multiply(self.dense, weight[:, None], order="C"))
             return Gram(weighted_gram(self.dense, weight), across, self.stored.gram(weight))
+        if not (self.sparse.nnz > LONG_ROW * len(self) and self.width**2 * len(self) < self.sparse.nnz**2):
+            return self._sparse_gram(weight)
+        whole, (regrouped, places) = np.empty((self.width, self.width)), self._with_common_columns_dense
+        regrouped._sparse_gram(weight).write_to(whole)
+        whole = whole[places].take(places, axis=1)
+        return Gram(whole[:split, :split], whole[split:, :split], whole[split:, split:])
+
+    def _sparse_gram(self, weight: Array) -> "Gram":
         weighted = self._sparse_with(self.sparse.data * np.repeat(weight, np.diff(self.sparse.indptr))).T
         return Gram(weighted_gram(self.dense, weight), weighted @ self.dense, weighted.tocsr() @ self.sparse)
+
+    @cached_property
+    def _with_common_columns_dense(self) -> "tuple[Matrix, Array]":
+        """And each column's place there. A sparse product takes time as the square of a row's length."""
+        sparse, split = self.sparse, self.dense_width
+        is_common = self.filled_counts()[split:] > COMMON_SHARE * len(self)
+        common, rare = np.flatnonzero(is_common), np.flatnonzero(~is_common)
+        regrouped = Matrix(np.hstack([self.dense, sparse[:, common].toarray()]), sparse[:, rare])
+        return regrouped, np.argsort(np.concatenate([np.arange(split), split + common, split + rare]))
 
     def _gram_with_ramps(self, ramps: Ramps, weight: Array) -> "Gram":
         plain, own = self._plain.gram(weight), ramps.gram(weight)

@@ -23,8 +23,10 @@ from ermcli.model.solutions import Solutions, joined
 from ermcli.model.trainer import Trainer
 from ermcli.objective.losses.loss import Loss, Saturating
 from ermcli.objective.naming import EVERY_WEIGHT, pattern_for
-from ermcli.objective.penalties.named import L2
+from ermcli.objective.penalties.named import L2, NoPenalty
 from ermcli.progress import listening, report
+from ermcli.solve.problem import Problem
+from ermcli.solve.solver import Solver
 
 WIDEST_SEARCH = 10_000  # unpenalised weights, beside fixed effects
 # The search's trial fits may take this many multiplications for each Newton step, in all.
@@ -34,6 +36,7 @@ FEWEST_TRIALS, MOST_TRIALS = 24, 400
 MANY_WEIGHTS, ROWS_PER_WEIGHT, FEW_COLUMNS = 200, 10, 5
 # An exempt weight whose effect on the score is larger than this is all but running away.
 LARGEST_EFFECT = 10.0
+MOST_FITTED_ALONE = 0.5  # of the weights, for a trial that leaves out the others
 STRENGTH_DIGITS = 5  # effects that agree this far are tied, since the fit is no more exact
 MAY_FALL, MAY_RISE, HELD = range(3)
 
@@ -81,13 +84,16 @@ def smallest_separating_set(trainer: Trainer, runaway: list[str]) -> Array | Non
                     return None
             while waiting and search.trials > 0:
                 waiting += reversed(search.release(waiting.pop()))
+            if waiting:
+                return None
+            effects = search.effects()
     except NoOptimumError:  # so near to separation that fits fail, and each failure is slow
         return None
     members, is_level = ~search.exempt & ~has_strength, trainer.encoding.is_indicator
     # A strong number is no reason to doubt a set of rare levels.
     is_judged = search.exempt & (is_level | (members & ~is_level)[candidates].any())
-    nearly_separates = members[candidates].any() and (search.effects[is_judged] > LARGEST_EFFECT).any()
-    return None if waiting or nearly_separates else members
+    nearly_separates = members[candidates].any() and (effects[is_judged] > LARGEST_EFFECT).any()
+    return None if nearly_separates else members
 
 
 class _Search:
@@ -97,8 +103,15 @@ class _Search:
         self.trainer, self.trials = trainer.with_solving({**trainer.options.solving, "sweep": True}), trials
         self.positions = {name: at for at, name in enumerate(trainer.encoding.names)}
         self.exempt = np.zeros(len(self.positions), dtype=bool)
-        self.effects = np.zeros(len(self.positions))  # in the fit with those exempt
+        self._effects: Array | None = np.zeros(len(self.positions))
         self.separating = [np.array([self.positions[name] for name in runaway])]  # the sets seen to separate
+
+    def effects(self) -> Array:
+        """In the fit of all the weights, with these exempt."""
+        if self._effects is None:
+            trial = penalised_on(self.trainer, ~self.exempt)
+            self._effects = _effects(trial, trial.solve(trial.default_lambda))
+        return self._effects
 
     def release(self, batch: Array) -> list[Array]:
         """Exempts the whole batch, or else gives its two parts, to be tried in turn."""
@@ -124,13 +137,36 @@ class _Search:
         self.trials -= 1
         trial = penalised_on(self.trainer, ~exempt)
         try:
-            solutions = trial.solve(trial.default_lambda)
+            if _suits_fit_alone(trial, exempt):
+                _fit_alone(trial, np.flatnonzero(exempt))
+                self._effects = None
+            else:
+                self._effects = _effects(trial, trial.solve(trial.default_lambda))
         except SeparationError as error:
             self.separating.append(np.array([self.positions[name] for name in error.columns]))
         else:
-            self.exempt, self.effects = exempt, _effects(trial, solutions)
+            self.exempt = exempt
             return None
         return self.separating[-1]
+
+
+def _suits_fit_alone(trial: Trainer, exempt: Array) -> bool:
+    return not (trial.problem.constraints or trial.problem.written) and exempt.mean() <= MOST_FITTED_ALONE
+
+
+def _fit_alone(trial: Trainer, columns: Array) -> None:
+    """Penalised weights cannot run away, so a fit of just the exempt ones raises on any separation."""
+    whole = trial.problem
+    names = [whole.names[at] for at in columns]
+    for solver in trial.solvers:
+        rows = solver.problem.rows.view(partial(_on_columns, columns=columns))
+        Solver(
+            Problem(rows, names, whole.loss, NoPenalty(), whole.classes, whole.intercept), solver.settings
+        ).solve(0.0)
+
+
+def _on_columns(block: Block, columns: Array) -> Block:
+    return replace(block, features=block.features.columns(columns))
 
 
 def _has_strength(trainer: Trainer) -> Array:

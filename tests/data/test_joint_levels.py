@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from scipy import sparse
 from sklearn.linear_model import TweedieRegressor
 
 import ermcli
@@ -18,6 +19,16 @@ def matrices(seed, rows):
     dense = rng.normal(size=(rows, rng.integers(3)))
     indicators = [each[:, None] == np.arange(width) for each, width in zip(codes, widths, strict=True)]
     return Matrix(dense, JointLevels.of(codes, widths)), np.hstack([dense, *indicators]), rng
+
+
+@pytest.mark.parametrize("shares", [(0.02, 0.9), (0.07, 0.07), (0.5, 0.5)])
+def test_the_gram_matrix_of_long_sparse_rows(shares):
+    rng = np.random.default_rng(0)
+    cells = rng.normal(size=(900, 200)) * (rng.random((900, 200)) < rng.choice(shares, 200))
+    dense, weight, found = rng.normal(size=(900, 2)), rng.random(900), np.empty((202, 202))
+    Matrix(dense, sparse.csr_array(cells)).gram(weight).write_to(found)
+    full = np.hstack([dense, cells])
+    np.testing.assert_allclose(found, full.T * weight @ full, atol=1e-11)
 
 
 @pytest.mark.parametrize("seed", range(8))

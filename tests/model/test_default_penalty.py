@@ -4,13 +4,16 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from scipy import sparse
 from scipy.optimize import linprog
 from scipy.special import expit
 from sklearn.linear_model import Ridge
 
 import ermcli
+from ermcli.errors import SeparationError
 from ermcli.model import separating
 from ermcli.model.trainer import Trainer
+from ermcli.solve import conditioned
 
 
 def penalised(model):
@@ -52,6 +55,15 @@ def test_a_rare_level_leaves_the_other_weights_alone(loss):
 def test_a_level_that_lacks_one_of_three_classes(loss):
     frame = towns().assign(y=np.resize([*"uvw"], 200))
     assert penalised(ermcli.fit(frame, loss=loss)) == {"town=isle": 1.0}
+
+
+def test_sparse_columns_that_separate_one_of_three_classes_are_named_without_a_fit(monkeypatch):
+    monkeypatch.delattr(conditioned, "optimum")
+    lacks_a_class, has_all, has_both_signs, opposes = [1, 1, 0], [1, 1, 1], [1, -1, 0], [1, -1, -1]
+    rows = np.column_stack([lacks_a_class, has_all, has_both_signs, opposes])
+    with pytest.raises(SeparationError) as caught:
+        ermcli.fit(sparse.csr_array(np.vstack([rows, 0 * rows])), [*"uvwuvw"], reg="none")
+    assert caught.value.columns == ["x1", "x3", "x4"]
 
 
 def test_a_sign_can_stop_a_level_from_separating():

@@ -33,19 +33,28 @@ MAX_PROGRAMS = 200
 
 
 def runaway_levels(problem: ScaledProblem) -> Array:
-    """Sparse columns that separate by themselves, as a rare level with one class does. One cheap pass."""
+    """Sparse columns that separate by themselves, as a level that lacks a class does. One cheap pass."""
     risk, scaling, loss = problem.risk, problem.risk.scaling, cast(Saturating, problem.risk.loss)
-    free = (problem.nonsmooth.free & problem.live)[risk.shape.dense_width : risk.shape.plain_width]
-    if scaling.classes > 1 or not free.any():
+    grid = (problem.nonsmooth.free & problem.live).reshape(-1, scaling.classes)
+    free = np.asarray(grid[risk.shape.dense_width : risk.shape.plain_width].all(axis=1))
+    if not free.any():
         return np.zeros(0, dtype=np.intp)
 
     def violations(block: Block) -> Array:
-        """For each column, how many rows lose if its weight rises, and how many if it falls."""
-        sparse, losing = block.features.sparse, _losing(loss, block.target).astype(float)
-        return (sparse > 0).T @ losing + (sparse < 0).T @ losing[:, ::-1]
+        """How many rows lose if a weight rises, and if it falls: columns × 2 × classes."""
+        if scaling.classes == 1:
+            losing = _losing(loss, block.target)
+        else:
+            is_own = block.target[:, None] == np.arange(scaling.classes)
+            losing = np.hstack([~is_own, is_own])
+        sparse = block.features.sparse
+        above, below = (
+            (cells.T @ losing.astype(float)).reshape(len(free), 2, -1) for cells in (sparse > 0, sparse < 0)
+        )
+        return above + below[:, ::-1]
 
     counts = risk.rows.total(violations)
-    lone = (counts.min(axis=1) == 0) & (counts.max(axis=1) > 0)
+    lone = ((counts.min(axis=1) == 0) & (counts.max(axis=1) > 0)).any(axis=1)
     return risk.shape.dense_width + np.flatnonzero(lone & free)
 
 

@@ -129,10 +129,15 @@ def sparse_gram(hessian: Hessian) -> Any:
     columns, centre = hessian.columns, hessian.scaling.centre
     sums = partial(_sums, row_curvature=hessian.row_curvature, columns=columns, centre=centre[columns])
     dense, across, stored = hessian.rows.total(sums)
-    across, last = sparse.csr_array(across), len(dense) - 1
-    gram = sparse.block_array([[sparse.csr_array(dense), across.T], [across, stored]], format="csr")
-    order = np.append(np.delete(np.arange(gram.shape[0]), last), last)[hessian.places]
-    gram = gram[order][:, order]
+    blocks = [
+        [dense[:-1, :-1], across[:, :-1].T, dense[:-1, -1:]],
+        [across[:, :-1], stored, across[:, -1:]],
+        [dense[-1:, :-1], across[:, -1:].T, dense[-1:, -1:]],
+    ]
+    # SciPy joins blocks quickly only if all are CSR.
+    gram = sparse.block_array([list(map(sparse.csr_array, row)) for row in blocks], format="csr")
+    size = len(hessian.places)
+    gram = gram if size == gram.shape[0] else gram[:size, :size]  # without an intercept
     scale = np.append(hessian.scaling.scale, 1.0)[hessian.which]
     gram.data /= hessian.mass * np.repeat(scale, np.diff(gram.indptr)) * scale[gram.indices]
     return gram

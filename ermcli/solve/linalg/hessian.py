@@ -109,10 +109,11 @@ class Hessian:
             sums = self.rows.total(self.on_curved(lambda part: _sums(part.features, part.hessians.factor)))
             matrix = _bordered(*sums)
         matrix = scaling.rescaled_gram(matrix, columns)
+        matrix = matrix if matrix.flags.c_contiguous else matrix.T  # it is symmetric
         if len(self.places) < len(matrix):
-            matrix = matrix[np.ix_(self.places, self.places)]
+            matrix = matrix[self.places].take(self.places, axis=1)
         matrix /= self.mass
-        return GramMatrix(matrix if matrix.flags.c_contiguous else np.ascontiguousarray(matrix.T))
+        return GramMatrix(np.ascontiguousarray(matrix))
 
     def _scattered_gram(self, part: CurvedRows) -> Array:
         """Where each column serves few of the classes, as under l1."""
