@@ -35,7 +35,7 @@ CORNERED_GRAM_PRODUCTS, SLOW_GRAM = 30, 1e9  # the same under l1; and the rows Ã
 STEP_FACTORISATIONS, STEP_OVERHEAD = 10, 1e6  # of an exact proximal Newton step
 
 # Up to these, a step on all rows is as cheap as choosing among them.
-FEW_ROWS = 1500
+FEW_ROWS, FEW_ROWS_EACH = 1500, 10  # in all, and for each coordinate
 FEW_CELLS = 300_000
 SQUARE = 3  # rows for each coordinate
 # Past this many cells, another pass costs more than the last digits of the weights are worth.
@@ -97,7 +97,8 @@ class Shape:
 
     def is_small(self, size: int) -> bool:
         return (
-            self.rows <= max(FEW_ROWS, SQUARE * size * self.holds_gram(size)) or self.rows * size <= FEW_CELLS
+            self.rows <= max(FEW_ROWS, FEW_ROWS_EACH * size * self.holds_gram(size))
+            or self.rows * size <= FEW_CELLS
         )
 
     def holds_gram(self, size: int, stiff: bool = False) -> bool:
