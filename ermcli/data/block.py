@@ -39,7 +39,7 @@ class Block:
         return values if self.weight is None else (values.T * self.weight).T
 
     def scores(self, weights: Array, intercept: Array | float) -> Array:
-        scores = self.features.times(weights)
+        scores = self.features.times_nonzero(weights)
         scores += intercept
         return self.offset_added(scores)
 

@@ -14,6 +14,7 @@ from ermcli.data.summary import ColumnSummary
 
 SPARSE_PRODUCT_OVERHEAD = 1e7  # in dense multiplications
 LONG_ROW, COMMON_SHARE = 12, 0.1  # sparse cells in a row; and of the rows, for a column that is better dense
+COPY_SLOWDOWN = 14  # copying a column out, beside multiplying it by one weight
 CACHED_CELLS = 100_000  # a copy of this many stays in the processor's cache
 
 
@@ -107,6 +108,16 @@ class Matrix:
         if self.stored is not None:
             product += self.stored @ weights[self.dense_width :]
         return product
+
+    def times_nonzero(self, weights: Array) -> Array:
+        """`times`, for weights that may be mostly zeros."""
+        if self.width and self.dense_width == self.width:
+            is_used = (weights != 0).reshape(self.width, -1)
+            scores = is_used.shape[1]
+            used = np.flatnonzero(is_used if scores == 1 else is_used.any(axis=1))
+            if len(used) * (COPY_SLOWDOWN / scores + 2) < self.width:
+                return self.dense[:, used] @ weights[used]
+        return self.times(weights)
 
     def transposed_times(self, values: Array) -> Array:
         if self.ramps:
@@ -266,7 +277,8 @@ class Matrix:
     def largest_magnitudes(self) -> Array:
         if self.ramps:
             return np.append(self._plain.largest_magnitudes(), self.ramps.largest_magnitudes())
-        dense = np.maximum(self.dense.max(axis=0, initial=0.0), -self.dense.min(axis=0, initial=0.0))
+        summary = self.summary or ColumnSummary.of(self.dense)
+        dense = np.maximum(summary.highs, -summary.lows).clip(0.0)
         largest = np.append(dense, np.zeros(self.width - self.dense_width))
         if self.sparse is not None:
             np.maximum.at(largest[self.dense_width :], self.sparse.indices, np.abs(self.sparse.data))

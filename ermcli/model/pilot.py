@@ -5,11 +5,14 @@ cannot drag finds them, and they are left out. Here that first fit is least abso
 rows that have no extreme cell.
 """
 
+import hashlib
+
 import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.block import Block
 from ermcli.data.terms.encoding import Encoding
+from ermcli.data.terms.registry import to_plain
 from ermcli.model.options import Options
 from ermcli.model.spread import deviations, is_mostly_exact, robust_spread, sample_rows, typical_sizes
 from ermcli.objective.losses.loss import Loss
@@ -30,15 +33,17 @@ FIRST_FIT_ROWS = 1_000
 
 
 def loss_with_defaults(
-    kind: type[Loss], options: Options, rows: Parts[Block], encoding: Encoding
+    kind: type[Loss], options: Options, rows: Parts[Block], encoding: Encoding, known: dict[bytes, float]
 ) -> tuple[Loss, list[str]]:
-    """The loss, and a note for each parameter that the rows set."""
+    """The loss, and a note for each parameter that the rows set. `known` is as `Schema.pilots`."""
     values = options.parameters_of(kind)
     for parameter in kind.parameters:
         if parameter.per_spread and parameter.name not in values:
             report("Measuring the residuals' spread")
-            spread = pilot_spread(rows, encoding, options.settings.seed)
-            values[parameter.name] = parameter.per_spread * spread
+            sample = sample_rows(rows, encoding, seed := options.settings.seed)
+            if (key := _digest(sample, encoding, seed)) not in known:
+                known[key] = pilot_spread(sample, encoding, seed)
+            values[parameter.name] = parameter.per_spread * known[key]
     loss = kind(**values)
     return loss, default_notes(loss, options)
 
@@ -52,8 +57,14 @@ def default_notes(loss: Loss, options: Options) -> list[str]:
     ]
 
 
-def pilot_spread(rows: Parts[Block], encoding: Encoding, seed: int) -> float:
-    sample = sample_rows(rows, encoding, seed)
+def _digest(sample: Block, encoding: Encoding, seed: int) -> bytes:
+    """Within one table, the rows and the terms decide every cell."""
+    digest = hashlib.sha256(repr((seed, to_plain(encoding.terms))).encode())
+    digest.update(sample.ids.tobytes() + sample.weighted(np.ones(len(sample))).tobytes())
+    return digest.digest()
+
+
+def pilot_spread(sample: Block, encoding: Encoding, seed: int) -> float:
     width, count = len(encoding.names), max(sample.mass, len(sample))
     # On wide data least squares would leave no residuals. This ridge expects as much signal as noise.
     lam = 0.0 if 2 * width < count and width <= WIDEST_UNPENALISED_PILOT else width / count

@@ -68,7 +68,7 @@ class Trainer:
         encoding, rows = _encoded(schema, options, kind)
         if options.has_own_strengths:
             return _with_own_strengths(options, encoding, rows, table.where, choices, searched, may_separate)
-        loss, defaults = loss_with_defaults(kind, options, rows, encoding)
+        loss, defaults = loss_with_defaults(kind, options, rows, encoding, schema.pilots)
         objective = make_objective(options, encoding, loss)
         problem = make_problem(objective, encoding, rows, table.where)
         notes = [*choices, *encoding.notes, *defaults]

@@ -6,6 +6,7 @@ import pytest
 
 import ermcli
 from ermcli.errors import NoOptimumError, UsageError
+from ermcli.model import pilot
 from ermcli.solve.conditioned import ConditionedSolver
 from ermcli.solve.solver import Solver
 
@@ -131,3 +132,11 @@ def test_a_curve_takes_a_lambda_of_zero_as_given():
 def test_the_default_curve_of_a_classifier_ignores_the_columns_units():
     plain, scaled = (ermcli.curve(table().assign(a=table().a * unit), sizes=2, folds=2) for unit in (1, 1e-4))
     assert scaled.points[-1].held_out == pytest.approx(plain.points[-1].held_out, rel=1e-6)
+
+
+def test_a_comparison_fits_each_folds_pilot_once(monkeypatch):
+    spreads, measure = [], pilot.pilot_spread
+    monkeypatch.setattr(pilot, "pilot_spread", lambda *given: spreads.append(measure(*given)) or spreads[-1])
+    table = pd.DataFrame(np.random.default_rng(0).normal(size=(60, 3)), columns=[*"aby"])
+    ermcli.compare(table, loss="huber", reg=["l1", "l2"], folds=3, lambdas=[0.1, 0.01])
+    assert len(spreads) == len(set(spreads)) == 4

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -41,6 +41,8 @@ class Schema:
     column_notes: list[str]
     whole: "Schema | None" = None  # set if this covers only a subset of the rows
     extra_terms: tuple[str, ...] = ()  # that --auto added, for columns which a plain fit leaves out
+    # The results of pilot fits, by a digest of their rows. Folds share it, so a comparison fits each once.
+    pilots: dict[bytes, float] = field(default_factory=dict, repr=False, compare=False)
 
     @property
     def target(self) -> str:

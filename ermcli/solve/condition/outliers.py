@@ -73,7 +73,7 @@ def find_far_cells(rows: Parts[Block], count: int) -> FarCells | None:
 
 def median_and_spread(values: Array) -> tuple[Array, Array]:
     """Down each column: the median, and the median distance from it of the values that differ (else inf)."""
-    centre = np.take_along_axis(values, np.argsort(values, axis=0), axis=0)[(len(values) - 1) // 2]
+    centre = np.sort(values, axis=0)[(len(values) - 1) // 2]
     distances = np.sort(np.where(values == centre, np.inf, np.abs(values - centre)), axis=0)
     middle = np.maximum(np.isfinite(distances).sum(axis=0) - 1, 0) // 2
     return centre, np.take_along_axis(distances, np.asarray(middle)[None], axis=0)[0]

@@ -17,7 +17,6 @@ from ermcli.solve.scaling import Scaling
 
 REMEMBERED = 5
 GOLDEN_TURN = 0.6180339887498949
-SPARSE_WEIGHTS = 16  # with one weight in this many in use, copying out their columns pays
 _tokens = itertools.count(uuid.uuid4().int)
 
 Rule = Callable[[Block, Array], Array]
@@ -58,13 +57,7 @@ class Point:
             start, moves = (_recall(block, token) for token in self.shortcut[:2])
             if start is not None and moves is not None:
                 return _remember(block, self.token, start + self.shortcut[2] * moves)
-        features, weights = block.features, self.weights
-        if features.dense_width == features.width and SPARSE_WEIGHTS * np.count_nonzero(weights) < len(
-            weights
-        ):
-            used = np.flatnonzero(weights.reshape(len(weights), -1).any(axis=1))
-            features, weights = features.columns(used), weights[used]
-        scores = features.times(weights)
+        scores = block.features.times_nonzero(self.weights)
         scores += self.intercept
         return _remember(block, self.token, scores if self.move else block.offset_added(scores))
 
