@@ -3,14 +3,14 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
 from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.errors import UsageError
-from ermcli.objective.losses.loss import ConvexLoss, LinkLoss, MarginLoss, MulticlassLoss
+from ermcli.objective.losses.loss import ConvexLoss, Cornered, LinkLoss, MarginLoss, MulticlassLoss
 from ermcli.objective.losses.written import WrittenLoss
 from ermcli.objective.penalties.named import NoPenalty
 from ermcli.runtime.numerics import own_numerics
@@ -21,6 +21,9 @@ from ermcli.solve.methods.conic import installed_solver
 from ermcli.solve.methods.method import silenced
 from ermcli.solve.nonconvex.lp.solver import solver_for_convex_loss
 from ermcli.solve.problem import Certificate, Problem, Settings, Solution
+
+SORTED_ROWS = 100_000  # up to this many, sorting finds the best constant under a kinked loss soonest
+LEVEL_SLOPE = 1e-12  # of the slope's range
 
 
 class _Engine(Protocol):
@@ -92,6 +95,9 @@ class Solver:
             and (found := _linked_mean_model(rows, loss, self.data.mass))
         ):
             return found
+        is_kinked = isinstance(loss, ConvexLoss) and loss.piecewise_linear and isinstance(loss, Cornered)
+        if is_kinked and problem.intercept and rows.total(len) <= SORTED_ROWS:
+            return _quantile_model(Block.stack(list(rows.map(lambda block: block))), loss)
         if isinstance(loss, WrittenLoss):
             from ermcli.solve.written.null_model import best_constant
 
@@ -137,5 +143,21 @@ def _linked_mean_model(rows: Parts[Block], loss: LinkLoss, mass: float) -> Solut
     return _constant_model(score, losses / mass)
 
 
+def _quantile_model(rows: Block, loss: Any) -> Solution:
+    """The kink at which the risk's slope changes sign, or the middle of a stretch where it is 0."""
+    places, low, high = loss.kinks(rows.target)
+    weight = rows.weighted(np.ones(len(rows)))
+    places = (places - rows.offset_added(np.zeros(len(rows)))).ravel()
+    order = places.argsort()
+    rises = np.cumsum(((high - low) * weight).ravel()[order])
+    level, rounding = -(low * weight).sum(), LEVEL_SLOPE * rises[-1]
+    ends = np.minimum(rises.searchsorted([level - rounding, level + rounding]), len(order) - 1)
+    score = places[order[ends]].mean()
+    losses = loss.value(rows.offset_added(np.full(len(rows), score)), rows.target)
+    return _constant_model(score, weight @ losses / rows.mass)
+
+
 def _constant_model(score: float, risk: float) -> Solution:
-    return Solution(np.zeros(0), np.asarray(score), float(risk), 0.0, Certificate("optimal", 0.0, "the mean"))
+    return Solution(
+        np.zeros(0), np.asarray(score), float(risk), 0.0, Certificate("optimal", 0.0, "a closed form")
+    )

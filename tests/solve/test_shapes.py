@@ -5,6 +5,7 @@ from fractions import Fraction
 
 import cvxpy as cp
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from scipy import sparse
@@ -269,3 +270,17 @@ def test_a_hinge_that_predicts_one_class_has_weights_of_exactly_zero(count):
     solution = Solver(problem(features, target, "hinge", "l2")).solve(0.01)
     assert not solution.weights.any()
     assert solution.objective == pytest.approx(2 * np.mean(target < 0))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "absolute", "quantile", "epsilon-insensitive"])
+def test_the_best_constant_under_a_kinked_loss(loss):
+    rng = np.random.default_rng(0)
+    target, weight, offset = rng.normal(size=(3, 41))
+    target, weight = np.sign(target) if loss == "hinge" else target, np.abs(weight)
+    settings = {"quantile": {"tau": 0.8}, "epsilon-insensitive": {"epsilon": 0.3}}.get(loss, {})
+    frame = pd.DataFrame({"x": rng.normal(size=41), "u": weight, "o": offset, "y": target})
+    model = ermcli.fit(frame, loss=loss, reg="l2", sample_weight="u", offset="o", **settings)
+    constant = cp.Variable()
+    losses = model.objective.loss.expression(constant + offset, target)
+    expected = cp.Problem(cp.Minimize(weight @ losses / weight.sum())).solve("CLARABEL")
+    assert model.risks["intercept_only"] == pytest.approx(expected, rel=1e-7)
