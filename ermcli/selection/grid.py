@@ -20,6 +20,7 @@ Lambdas = int | float | Sequence[float] | None  # a count, or the values
 MAX_LAMBDAS = 10_000
 SQUARED_COUNT, LEAST_COUNT, MOST_COUNT, NONCONVEX_COUNT = 100, 30, 50, 8
 PER_DECADE = 3
+COSTLY_WEIGHTS = 700
 # Above this many times the λ of `_finest_lambda`, only the columns in the largest units have any weight.
 COARSE_ABOVE = 100
 # How far the grid goes below the λ at which the columns in the smallest units start to count.
@@ -76,8 +77,10 @@ def make_grid(trainer: Trainer, lambdas: Lambdas) -> Grid:
     bottom = depth * min(top, finest)
     count = _count(trainer, math.log10(top / bottom)) if lambdas is None else int(lambdas)
     values = np.geomspace(top, bottom, count)
-    # With more columns than rows, the smallest values cost the most and are seldom chosen.
-    may_stop = is_wide and lambdas is None and trainer.objective.penalty.sparse
+    # With many weights, the smallest values cost the most and are seldom chosen.
+    objective = trainer.objective
+    is_costly = len(trainer.encoding.names) > COSTLY_WEIGHTS and not isinstance(objective.loss, Squared)
+    may_stop = lambdas is None and (is_costly or (is_wide and objective.penalty.sparse))
     essential = int(np.count_nonzero(values >= bottom / math.sqrt(depth))) if may_stop else None
     coarse = (
         int(np.count_nonzero(values > COARSE_ABOVE * finest))

@@ -52,7 +52,9 @@ FEWEST_PER_COORDINATE, USUAL_PER_COORDINATE, MOST_PER_COORDINATE = 20, 40, 600
 
 # What the active-set method saves on each fit of a loss with kinks, up to these sizes.
 KINK_FIT_SECONDS, KINK_SECONDS_PER_CELL, NUMBA_SECONDS = 0.004, 2e-7, 0.5
-PIVOT_SIZE, PIVOT_CELLS = 1200, 5_000_000
+PIVOT_SIZE, PIVOT_ROWS, PIVOT_CELLS, PIVOT_ROWS_EACH = 1200, 60_000, 1_000_000, 30
+# Dual descent repays that time from so many cells over all the fits, or in place of this large a factor.
+EPOCH_CELLS, WIDE_EPOCH_CELLS, EPOCH_SIZE = 150_000, 4_000_000, 1500
 
 # Clarabel factorises a matrix with a row for each score, some dozens of times.
 CVXPY_SECONDS_PER_SCORE, CVXPY_SECONDS_PER_PRODUCT = 2e-5, 5e-8
@@ -183,9 +185,21 @@ class Shape:
 
     def pivots_pay(self, size: int, fits: int) -> bool:
         """Whether the active-set method saves more over so many fits than numba takes to load."""
-        is_light = 0 < size <= PIVOT_SIZE and self.cells <= PIVOT_CELLS and 2 * self.rows <= self.gatherable
+        is_short = self.rows <= PIVOT_ROWS and self.cells <= max(PIVOT_CELLS, PIVOT_ROWS_EACH * size**2)
+        is_light = 0 < size <= PIVOT_SIZE and is_short and 2 * self.rows <= self.gatherable
         saved = KINK_FIT_SECONDS + KINK_SECONDS_PER_CELL * self.cells
         return is_light and fits > 1 and fits * saved >= NUMBA_SECONDS
+
+    def epochs_pay(self, size: int, fits: int) -> bool:
+        """Whether dual coordinate descent suits the shape, and saves more than numba takes to load."""
+        is_sparse = self.cells < SPARSE_SHARE * self.rows * self.width
+        if size <= SPARSE_GRAM_SIZE or not (is_sparse or self.rows <= SQUARE * size):
+            return False
+        if self.rows <= FEW_ROWS and not is_sparse:
+            return fits * self.cells >= WIDE_EPOCH_CELLS
+        return fits * self.cells >= EPOCH_CELLS or (
+            self.is_nearly_diagonal and min(size, self.rows) >= EPOCH_SIZE
+        )
 
     def cvxpy_seconds(self, size: int, is_quadratic_program: bool) -> float:
         """For all the rows, on this many coordinates."""

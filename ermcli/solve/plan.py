@@ -46,7 +46,6 @@ SEPARATED, ONE_ROW = 1e-13, 0.1  # of the first objective: below it the weights 
 # The relative gaps at which cvxpy takes over.
 AFTER_NEWTON, AFTER_MULTIPLIERS = 3e-2, 1e-4
 THOROUGH = replace(TO_THE_LAST_DIGIT, gap=1e-14)
-COMPILED_CELLS = 150_000  # with fewer, Newton's method ends before numba has loaded
 MANY_TIES, ROUGH_GOAL = 200, Goal(gain=1e-5, gap=1e-5)  # weights under a max norm
 LAST_RESORT_SECONDS = 2.0
 RESTART_SHARE = 1e-2  # of the rows, in the rounded part of the envelope
@@ -80,7 +79,11 @@ def plan(problem: ScaledProblem, start: Iterate, settings: Settings, warm: bool)
         attempts.append(Attempt([ActiveSet()]))
     digits_are_cheap = not _passes_are_costly(problem, settings)
     attempts.append(
-        Attempt(own_methods(problem, goal, warm, in_cvxpy), afresh=True, then_polish=digits_are_cheap)
+        Attempt(
+            own_methods(problem, goal, warm, in_cvxpy, settings.fits),
+            afresh=True,
+            then_polish=digits_are_cheap,
+        )
     )
     if not digits_are_cheap:
         attempts.append(Attempt(polish()))
@@ -93,7 +96,7 @@ def plan(problem: ScaledProblem, start: Iterate, settings: Settings, warm: bool)
 
 
 def own_methods(
-    problem: ScaledProblem, goal: Goal, warm: bool, in_cvxpy: Method | None = None
+    problem: ScaledProblem, goal: Goal, warm: bool, in_cvxpy: Method | None = None, fits: int = 1
 ) -> list[Method]:
     """From a cold or a warm start to the optimum. `in_cvxpy` takes over once the active pieces are known."""
     risk, shape, loss = problem.risk, problem.risk.shape, problem.risk.loss
@@ -104,7 +107,7 @@ def own_methods(
         first = SetSmoothing(min(2 * np.sqrt(problem.size / shape.rows), 0.5))
     elif not (risk.needs_qr or loss.quadratic) and shape.rows * problem.size > costs.FEW_CELLS:
         first = Sample()
-    if _suits_dual_descent(problem) and not in_cvxpy:
+    if _suits_dual_descent(problem, fits) and not in_cvxpy:
         first = DualDescent(goal, otherwise=first)
     if problem.nonsmooth.penalty.is_max_norm and problem.size > MANY_TIES and not _has_kinks(problem):
         inner = [SetSmoothing(1.0), *_descent(ROUGH_GOAL, None, has_kinks=False)]
@@ -168,14 +171,11 @@ def _has_kinks(problem: ScaledProblem) -> bool:
     return isinstance(loss, Cornered) and loss.kinks(np.ones(1)) is not None
 
 
-def _suits_dual_descent(problem: ScaledProblem) -> bool:
+def _suits_dual_descent(problem: ScaledProblem, fits: int) -> bool:
     risk, nonsmooth, shape = problem.risk, problem.nonsmooth, problem.risk.shape
     is_ridge = nonsmooth.smooth and not (problem.live & nonsmooth.free)[:-1].any()
     is_at_hand = risk.rows.in_memory and shape.rows <= shape.gatherable and not shape.ramp_width
-    is_sparse = shape.cells < costs.SPARSE_SHARE * shape.rows * shape.width
-    is_square = costs.FEW_ROWS < shape.rows <= costs.SQUARE * problem.size
-    is_large = problem.size > costs.SPARSE_GRAM_SIZE and shape.cells >= COMPILED_CELLS
-    return risk.loss.piecewise_linear and is_ridge and is_at_hand and is_large and (is_sparse or is_square)
+    return risk.loss.piecewise_linear and is_ridge and is_at_hand and shape.epochs_pay(problem.size, fits)
 
 
 def _suits_active_set(problem: ScaledProblem, settings: Settings) -> bool:

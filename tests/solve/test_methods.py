@@ -149,6 +149,20 @@ def test_dual_descent_matches_the_other_methods(seed, monkeypatch):
     assert found.objective == pytest.approx(expected.objective, rel=2e-9)
 
 
+@pytest.mark.parametrize("loss", ["hinge", "epsilon-insensitive"])
+def test_dual_descent_follows_a_path_from_a_penalty_that_frees_no_multiplier(loss):
+    rng = np.random.default_rng(0)
+    features = (rng.random((400, 900)) < 0.05) * 1.0
+    signal = features @ rng.normal(size=900) + 1
+    settings, target = ({}, np.sign(signal)) if loss == "hinge" else ({"epsilon": 0.5}, signal)
+    problem = problem_of(features, target, LOSSES[loss](**settings), PENALTIES["l2"](), sparse_from=0)
+    solver, found = Solver(problem, Settings(sweep=True, fits=100)), None
+    for lam in (100, 1, 0.01, 0.001):
+        found = solver.solve(lam, found)
+        assert found.certificate.route == ("dual-descent",)
+        assert found.objective == pytest.approx(Solver(problem).solve(lam).objective, rel=2e-9)
+
+
 @pytest.mark.parametrize("loss", ["hinge", "absolute", "quantile", "epsilon-insensitive"])
 @pytest.mark.parametrize("penalty", ["l1", "l2", "elastic-net"])
 def test_the_active_set_follows_a_path_with_tied_rows(loss, penalty):

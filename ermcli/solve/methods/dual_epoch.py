@@ -8,22 +8,27 @@ from ermcli.arrays import Array
 from ermcli.runtime.compiled import compiled, prefetch
 
 AHEAD, PER_CACHE_LINE = 4, 8  # rows; and numbers
-PLACE, LOW, HIGH, WEIGHT, CURVATURE, MULTIPLIER = range(6)
+PLACE, LOW, HIGH, SHARE, SQUARE, MULTIPLIER = range(6)
 
 
 class DualRows(NamedTuple):
-    """The dense columns, the others in CSR form with unsigned indices, and the intercept's constant cell."""
+    """The dense columns, and the others in CSR form with unsigned indices."""
 
     dense: Array
     starts: Array
     columns: Array
     cells: Array
-    intercept_cell: float
 
 
 @compiled
 def epoch(
-    rows: DualRows, terms: Array, active: Array, weights: Array, shrink_beyond: float, seed: int
+    rows: DualRows,
+    terms: Array,
+    active: Array,
+    weights: Array,
+    stiffness: float,
+    shrink_beyond: float,
+    seed: int,
 ) -> tuple[int, float, float]:
     """Update the `active` kinks in a random order, and the weights with them. The last is the intercept's.
 
@@ -31,7 +36,7 @@ def epoch(
     more than `shrink_beyond` leaves `active`. Gives how many remain, their gap before the updates, and the
     largest violation.
     """
-    dense, starts, columns, cells, intercept_cell = rows
+    dense, starts, columns, cells = rows
     count, width = dense.shape
     of_sparse, kept, gap, worst = weights[width:], 0, 0.0, 0.0
     _shuffle(active, seed)
@@ -47,7 +52,7 @@ def epoch(
 
         kink = active[turn]
         row, old = kink % count, terms[kink, MULTIPLIER]
-        residual = weights[-1] * intercept_cell - terms[kink, PLACE]
+        residual = weights[-1] - terms[kink, PLACE]
         for column in range(width):
             residual += dense[row, column] * weights[column]
         for at in range(starts[row], starts[row + 1]):
@@ -57,15 +62,16 @@ def epoch(
         kept += room != 0 or abs(residual) <= shrink_beyond
         if room == 0:
             continue
-        gap += terms[kink, WEIGHT] * room * residual
+        gap += terms[kink, SHARE] * room * residual
         worst = max(worst, abs(residual))
-        new = min(max(old + residual / terms[kink, CURVATURE], terms[kink, LOW]), terms[kink, HIGH])
-        terms[kink, MULTIPLIER], change = new, terms[kink, WEIGHT] * (new - old)
+        curvature = terms[kink, SHARE] * (terms[kink, SQUARE] + stiffness)
+        new = min(max(old + residual / curvature, terms[kink, LOW]), terms[kink, HIGH])
+        terms[kink, MULTIPLIER], change = new, terms[kink, SHARE] * (new - old)
         for column in range(width):
             weights[column] -= change * dense[row, column]
         for at in range(starts[row], starts[row + 1]):
             of_sparse[columns[at]] -= change * cells[at]
-        weights[-1] -= change * intercept_cell
+        weights[-1] -= change * stiffness
     return kept, gap, worst
 
 
