@@ -7,6 +7,7 @@
 | Tall, kinks (hinge, absolute, quantile)  | sample, augmented Lagrangian, working set of rows; and on it: |
 |                                          | interior point, cvxpy on the rows near a kink, polish         |
 | Tall, quadratic pieces (Huber)           | sample, Newton, cvxpy on the rows near a breakpoint, polish   |
+| Kinks, many fits, up to 1,200 weights    | active set                                                    |
 | Kinks and l2, large and sparse or square | dual coordinate descent                                       |
 | The max norm on many weights, no kinks   | Newton on ever higher p-norms, then on the max norm           |
 | Smooth, wide, or one fit of many         | The same without cvxpy                                        |
@@ -27,7 +28,7 @@ from ermcli.solve.methods.augmented_lagrangian import AugmentedLagrangian, Finis
 from ermcli.solve.methods.by_cvxpy import Cvxpy, ReducedCvxpy
 from ermcli.solve.methods.column_working_set import ColumnWorkingSet
 from ermcli.solve.methods.conic import DEFAULT_SOLVER
-from ermcli.solve.methods.dual_descent import DualDescent
+from ermcli.solve.methods.dual_descent import DualDescent, is_ill_conditioned
 from ermcli.solve.methods.interior_point import InteriorFinisher
 from ermcli.solve.methods.method import Goal, Method
 from ermcli.solve.methods.newton import Newton
@@ -175,7 +176,8 @@ def _suits_dual_descent(problem: ScaledProblem, fits: int) -> bool:
     risk, nonsmooth, shape = problem.risk, problem.nonsmooth, problem.risk.shape
     is_ridge = nonsmooth.smooth and not (problem.live & nonsmooth.free)[:-1].any()
     is_at_hand = risk.rows.in_memory and shape.rows <= shape.gatherable and not shape.ramp_width
-    return risk.loss.piecewise_linear and is_ridge and is_at_hand and shape.epochs_pay(problem.size, fits)
+    applies = risk.loss.piecewise_linear and is_ridge and is_at_hand
+    return applies and shape.epochs_pay(problem.size, fits) and not is_ill_conditioned(problem)
 
 
 def _suits_active_set(problem: ScaledProblem, settings: Settings) -> bool:
@@ -187,6 +189,7 @@ def _suits_active_set(problem: ScaledProblem, settings: Settings) -> bool:
         and is_separable
         and is_at_hand
         and risk.shape.pivots_pay(problem.size, settings.fits)
+        and not _suits_dual_descent(problem, settings.fits)
     )
 
 

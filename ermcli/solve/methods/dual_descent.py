@@ -38,12 +38,11 @@ NEARLY = 1e-6  # a gap at which the next method is better started from here than
 @dataclass(frozen=True)
 class DualDescent:
     goal: Goal
-    otherwise: Method  # the start to use if this one would crawl
+    otherwise: Method  # the start to use if this one crawls
     name: str = "dual-descent"
 
     def __call__(self, problem: ScaledProblem, iterate: Iterate) -> Iterate | None:
-        found = None if _is_ill_conditioned(problem) else self._descended(problem, iterate)
-        return found or self.otherwise(problem, iterate)
+        return self._descended(problem, iterate) or self.otherwise(problem, iterate)
 
     def _descended(self, problem: ScaledProblem, iterate: Iterate) -> Iterate | None:
         from ermcli.solve.methods.box_dual import BoxDual  # it loads numba
@@ -77,7 +76,7 @@ class DualDescent:
         return replace(dual.iterate(iterate, self.name), gap=gap / objective, finished=finished)
 
 
-def _is_ill_conditioned(problem: ScaledProblem) -> bool:
+def is_ill_conditioned(problem: ScaledProblem) -> bool:
     """A few columns in large units make all rows nearly parallel, and each update undoes the last."""
     scaling, live = problem.risk.scaling, problem.live[:-1]
     sizes = np.sort(
