@@ -86,12 +86,14 @@ def certify(problem: ScaledProblem, iterate: Iterate, tol: float) -> Verdict:
             _bound, problem, Evidence(point.theta, iterate.duals, sums.gradient, value, row_gap)
         )
         typical = np.sqrt(sums.square)
+        proven = bound_given(np.append(np.zeros(scaling.width), typical))
+        if proven <= tol * objective < np.inf and floor is None:
+            return Verdict(iterate, value, penalty, proven / max(objective, 1e-300))
         # The terms' true sizes cost a pass. Overstating them shows whether it could help, and proves nothing.
         hoped = bound_given(typical * np.append(scaling.stored_size + scaling.scale, 1.0))
         if floor is None and hoped > tol * objective and (attempt or hoped < np.inf):
             floor = rounding_floor(problem, point)
         size = max(objective, floor or 0.0, 1e-300)
-        proven = bound_given(np.append(np.zeros(scaling.width), typical))
         for sizes in (some_term_sizes, term_sizes):
             if hoped <= tol * size < proven:
                 proven = bound_given(sizes(problem, sums))

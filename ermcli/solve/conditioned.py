@@ -22,11 +22,11 @@ from ermcli.solve.least_norm import least_norm
 from ermcli.solve.methods.method import Goal, run
 from ermcli.solve.methods.polish import refined
 from ermcli.solve.optimum import certificate_of, optimum
-from ermcli.solve.path.follower import Follower, follower_for
+from ermcli.solve.path.follower import Follower
 from ermcli.solve.plan import own_methods, plan
 from ermcli.solve.problem import Problem, Settings, Solution
 from ermcli.solve.scaled.iterate import Iterate
-from ermcli.solve.scaled.nonsmooth import build_nonsmooth_term
+from ermcli.solve.scaled.nonsmooth import NonsmoothTerm, build_nonsmooth_term
 from ermcli.solve.scaled.risk import QR_RESOLUTION, Risk
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
@@ -70,15 +70,15 @@ class ConditionedSolver:
 
     def stretch(self, lambdas: Sequence[float], start: Solution | None) -> list[Solution]:
         """The optima at as many of the first λ as a path's method finds at once, which may be none."""
-        if not (self._is_bounded and min(lambdas) > 0 and self._follower):
+        if self.problem.is_written or not (self._is_bounded and min(lambdas) > 0):
             return []
         scaled = self._follower.problem
-        verdicts = self._follower.stretch(lambdas, self._start(scaled, start).theta)
+        verdicts = self._follower.stretch(lambdas, partial(self._start, scaled, start))
         return [self._solution(scaled, verdict, np.zeros(0, dtype=np.intp)) for verdict in verdicts]
 
     @cached_property
-    def _follower(self) -> Follower | None:
-        return None if self.problem.is_written else follower_for(self.scaled(1.0)[0], self.settings)
+    def _follower(self) -> Follower:
+        return Follower(self.scaled(1.0)[0], self.settings)
 
     def refuse_separation(self, lam: float) -> None:
         """Raises if there is no finite optimum."""
@@ -105,7 +105,9 @@ class ConditionedSolver:
 
     def scaled(self, lam: float) -> tuple[ScaledProblem, Array]:
         """The problem at this λ, and the columns left out because others span them."""
-        nonsmooth = build_nonsmooth_term(self.problem, self.scaling, lam)
+        nonsmooth = (
+            self._unit_term.times(lam) if lam else build_nonsmooth_term(self.problem, self.scaling, 0.0)
+        )
         key = nonsmooth.penalty.exempt.tobytes()
         if key not in self._by_exempt:
             live = self.scaling.per_weight(~self.data.idle, self.problem.intercept) | nonsmooth.tied
@@ -159,6 +161,10 @@ class ConditionedSolver:
         return Solution(
             weights, intercept, float(verdict.risk), verdict.penalty, certificate_of(verdict), *named
         )
+
+    @cached_property
+    def _unit_term(self) -> NonsmoothTerm:
+        return build_nonsmooth_term(self.problem, self.scaling, 1.0)
 
     @cached_property
     def _file_order(self) -> Array:

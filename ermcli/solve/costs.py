@@ -20,7 +20,10 @@ LONG_SPARSE_ROW, COSTLY_SPARSE_PRODUCTS = 30, 5e7
 NEARLY_DIAGONAL = 4  # sparse cells in a row, as a few text columns give
 WIDE_RATIO, LEAST_WIDE = 3, 300  # with this many coordinates for each score, work through the rows
 GRAM_BYTES, GATHERED_BYTES = 80, 48  # for each cell, copies included
-EIGEN_SIZE = 2000
+EIGEN_SIZE, EIGEN_SIZE_PER_LAMBDA = (
+    2000,
+    25,
+)  # a larger decomposition costs more than the solves that it saves
 QR_PRODUCTS = 1e10
 # In multiplications at the speed of a matrix product: for each cell, for each score, and for each call.
 GRAM_PASS, MEMORY_PASS, PER_SCORE, PRODUCT_OVERHEAD, SPARSE_SLOWDOWN = 60, 25, 300, 3e6, 15
@@ -155,11 +158,11 @@ class Shape:
     def pass_outweighs_step(self, size: int) -> bool:
         return STEP_FACTORISATIONS * size**3 + STEP_OVERHEAD < self.cells
 
-    def decomposes(self) -> bool:
+    def decomposes(self, lambdas: int) -> bool:
         """Whether one eigendecomposition, of the kernel or the Gram matrix, is the way to a ridge path."""
-        if self.width < self.rows:
-            return self.width <= EIGEN_SIZE and self.holds_gram(self.width)
-        return self.rows <= EIGEN_SIZE and self.writes_out(self.width)
+        if min(self.rows, self.width) > min(EIGEN_SIZE, EIGEN_SIZE_PER_LAMBDA * lambdas):
+            return False
+        return self.holds_gram(self.width) if self.width < self.rows else self.writes_out(self.width)
 
     def writes_out(self, columns: int) -> bool:
         """Whether this many columns may be copied as dense ones."""

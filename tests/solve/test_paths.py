@@ -17,6 +17,7 @@ from ermcli.solve.methods.sign_search import Corners, by_sign_search
 from ermcli.solve.path import continuation, narrow, stretch
 from ermcli.solve.problem import Settings
 from ermcli.solve.scaled import nonsmooth
+from ermcli.solve.scaled.envelope import Envelope
 from ermcli.solve.solver import Solver
 from tests.solve.draws import Draw, Oracle, problem_of
 
@@ -186,3 +187,15 @@ def test_steps_by_products_alone_match_the_unreduced_problem(loss, penalty, monk
     assert oracle.objective(found.weights, found.intercept) <= oracle.minimum(found.objective) * (1 + 1e-9)
     if loss == "multinomial":  # zero is each column's median
         assert found.weights.any() and not np.median(found.weights, axis=1).any()
+
+
+@pytest.mark.parametrize("sparse_from", [None, 0])
+def test_the_hessian_on_scattered_classes_is_a_part_of_the_whole(sparse_from):
+    problem = case_of("multinomial", "l1", 40, 12, sparse_from=sparse_from).problem
+    risk, random = ConditionedSolver(problem, SWEEP, condition(problem)).risk, np.random.default_rng(0)
+    curvature = Envelope(risk.loss).curvature_at(risk.at(random.normal(size=39) / 3))
+    which = np.array([0, 2, 4, 8, 9, 13, 21, 23, 27, 31, 37])
+    whole = risk.hessian(curvature, np.arange(39)).gram().matrix
+    assert risk.hessian(curvature, which).gram().matrix == pytest.approx(
+        whole[np.ix_(which, which)], abs=1e-13
+    )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import combinations
-from typing import Protocol, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 
@@ -56,7 +56,10 @@ class RowHessians(Protocol):
         """The same, given the rows xᵢ written out."""
 
     def on_coordinates(self, columns: Array, labels: Array) -> Array:
-        """Some rows and columns of the same, given each one's column of x and its class."""
+        """Some rows and columns of the same, given each one's column of x and its class.
+
+        With several classes, the columns may be a CSR array.
+        """
 
     def flattened(self, below: float) -> Self:
         """Of size 1 in the directions whose curvature is above this, and 0 in the others."""
@@ -183,11 +186,27 @@ class SoftmaxHessians:
         return matrix
 
     def on_coordinates(self, columns: Array, labels: Array) -> Array:
+        if not isinstance(columns, np.ndarray):
+            return self._on_sparse_coordinates(columns, labels)
         chances = self.probabilities.T[labels].T
         rooted = columns * np.sqrt(self.factor)[:, None]
         across = rooted * chances
         within = rooted * np.sqrt(chances * (1 - chances))
         return np.where(labels == labels[:, None], within.T @ within, -(across.T @ across))
+
+    def _on_sparse_coordinates(self, columns: Any, labels: Array) -> Array:
+        from scipy import sparse
+
+        cells, classes = columns.tocoo(), self.probabilities.shape[1]
+        scores = cells.row.astype(np.intp) * classes + labels[cells.col]
+        chances, rooted = self.probabilities.take(scores), cells.data * np.sqrt(self.factor)[cells.row]
+        across = sparse.csr_array((rooted * chances, columns.indices, columns.indptr), columns.shape)
+        within = sparse.csr_array(
+            (rooted * np.sqrt(chances * (1 - chances)), (scores, cells.col)),
+            (self.probabilities.size, len(labels)),
+        )
+        own, others = ((each.T.tocsr() @ each).toarray() for each in (within, across))
+        return np.where(labels == labels[:, None], own, -others)
 
     def flattened(self, below: float) -> "SoftmaxHessians":
         kept = self.probabilities > below

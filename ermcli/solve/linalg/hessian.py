@@ -101,7 +101,7 @@ class Hessian:
     def gram(self) -> GramMatrix:
         scaling, columns = self.scaling, self.columns
         is_scattered = len(self.which) < SCATTERED_SHARE * (len(columns) + 1) * scaling.classes
-        if scaling.classes > 1 and is_scattered and self.rows.total(_is_dense, min):
+        if scaling.classes > 1 and is_scattered and self.rows.total(_is_of_one_kind, min):
             return GramMatrix(self.rows.total(self.on_curved(self._scattered_gram)) / self.mass)
         if scaling.classes > 1:
             matrix = self.rows.total(self.on_curved(partial(_class_gram, classes=scaling.classes)))
@@ -118,6 +118,12 @@ class Hessian:
     def _scattered_gram(self, part: CurvedRows) -> Array:
         """Where each column serves few of the classes, as under l1."""
         columns, labels = np.divmod(self.places, self.scaling.classes)
+        if part.features.stored is not None:
+            from scipy import sparse
+
+            cells = sparse.hstack([part.features.sparse, np.ones((len(part.features), 1))], format="csr")
+            cells.data /= np.append(self.scaling.scale[self.columns], 1.0)[cells.indices]
+            return part.hessians.on_coordinates(cells[:, columns], labels)
         matrix = np.zeros((len(columns), len(columns)))
         for slab in part.slabs(len(columns)):
             design = self.scaling.design(slab.features, self.columns)
@@ -136,8 +142,10 @@ class Hessian:
         return QrFactor(self.rows.total(self.on_curved(factor), stacked_triangle) / np.sqrt(self.mass))
 
 
-def _is_dense(block: Block) -> bool:
-    return block.features.dense_width == block.features.width
+def _is_of_one_kind(block: Block) -> bool:
+    """All dense or all sparse."""
+    features = block.features
+    return not features.ramps and features.dense_width in (0, features.width)
 
 
 def column_sums(features: Matrix, values: Array) -> Array:

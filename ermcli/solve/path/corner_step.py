@@ -8,7 +8,7 @@ from ermcli.solve.linalg.kept_factor import KeptFactor
 from ermcli.solve.methods.sign_search import Corners, Minimum, by_sign_search
 from ermcli.solve.path.narrow import Narrow
 
-NEARLY_FREE = 0.9  # a weight at zero takes part in a step if its slope is this near its limit
+NEARLY_FREE = 0.95  # a weight at zero takes part in a step if its slope is this near its limit
 
 
 class CornerStep:

@@ -1,7 +1,7 @@
 """Which method follows a path, if any does, and when to stop trying it."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
@@ -12,14 +12,17 @@ from ermcli.arrays import Array
 from ermcli.objective.losses.loss import is_piecewise
 from ermcli.solve.certify import Verdict
 from ermcli.solve.methods.method import log_step
+from ermcli.solve.methods.smoothing import smoothing_for
 from ermcli.solve.path.continuation import Continuation
 from ermcli.solve.path.ridge import RidgePath
 from ermcli.solve.path.stretch import Judge
 from ermcli.solve.problem import Settings
+from ermcli.solve.scaled.iterate import Iterate
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
 STRETCH_CELLS = 400_000  # in the weights or the scores of all its points
-MOST_FAILURES_IN_A_ROW = 3
+MOST_FAILURES = 3
+ROUND_SHARE = 0.03  # of the rows, which a loss must have in its rounded corner for Newton's method
 
 
 class PathMethod(Protocol):
@@ -32,31 +35,37 @@ class PathMethod(Protocol):
 @dataclass
 class Follower:
     problem: ScaledProblem  # at λ = 1
-    method: PathMethod
-    failures: int = 0
+    settings: Settings
+    _method: PathMethod | None = None
+    _failures: int = 0
 
-    def stretch(self, lambdas: Sequence[float], theta: Array) -> list[Verdict]:
-        if self.failures >= MOST_FAILURES_IN_A_ROW:
+    def stretch(self, lambdas: Sequence[float], start: Callable[[], Iterate]) -> list[Verdict]:
+        """`start` gives an iterate near the first optimum."""
+        if self._failures >= MOST_FAILURES:
             return []
         shape, began, verdicts = self.problem.risk.shape, time.perf_counter(), []
-        most = max(STRETCH_CELLS // (max(shape.rows, shape.width) * shape.classes), 1)
-        with suppress(np.linalg.LinAlgError):
-            verdicts = self.method(np.array(lambdas[:most]), theta)
-        if verdicts:
-            log_step(self.method.name, self.problem, began, max(verdict.gap for verdict in verdicts))
-        self.failures = 0 if verdicts else self.failures + 1
+        self._method = self._method or self._chosen(len(lambdas), start)
+        if self._method:
+            most = max(STRETCH_CELLS // (max(shape.rows, shape.width) * shape.classes), 1)
+            with suppress(np.linalg.LinAlgError):
+                verdicts = self._method(np.array(lambdas[:most]), start().theta)
+            if verdicts:
+                log_step(self._method.name, self.problem, began, max(verdict.gap for verdict in verdicts))
+        self._failures += not verdicts
         return verdicts
 
-
-def follower_for(problem: ScaledProblem, settings: Settings) -> Follower | None:
-    """The problem is at λ = 1."""
-    if not (settings.presolve and not settings.solver and _is_plain(problem)):
-        return None
-    risk, is_ridge = problem.risk, problem.risk.loss.quadratic and problem.nonsmooth.smooth
-    if not (risk.shape.decomposes() if is_ridge else risk.shape.suits_continuation(is_piecewise(risk.loss))):
-        return None
-    judge = Judge(problem, risk.rows.joined(lambda block: block.ids), settings.tol)
-    return Follower(problem, RidgePath(judge) if is_ridge else Continuation(judge))
+    def _chosen(self, count: int, start: Callable[[], Iterate]) -> PathMethod | None:
+        """For this many values of λ."""
+        problem, risk, shape = self.problem, self.problem.risk, self.problem.risk.shape
+        if self.settings.solver or not (self.settings.presolve and _is_plain(problem)):
+            return None
+        if smoothing_for(risk, start(), ROUND_SHARE):
+            return None
+        is_ridge = risk.loss.quadratic and problem.nonsmooth.smooth
+        if not (shape.decomposes(count) if is_ridge else shape.suits_continuation(is_piecewise(risk.loss))):
+            return None
+        judge = Judge(problem, risk.rows.joined(lambda block: block.ids), self.settings.tol)
+        return RidgePath(judge) if is_ridge else Continuation(judge)
 
 
 def _is_plain(problem: ScaledProblem) -> bool:

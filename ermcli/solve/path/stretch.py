@@ -70,15 +70,12 @@ class Judge:
             iterate = Iterate(problem.risk.at(stretch.thetas[at]), multipliers, duals, route=(route,))
             verdict = Verdict(iterate, float(risks[at]), float(penalties[at]), float(gaps[at]))
             if not verdict.gap <= self.tol:  # a correction of the multipliers may be all that it needs
-                verdict = certify(self._at(stretch.lambdas[at]), iterate, self.tol)
+                alone = replace(problem, nonsmooth=problem.nonsmooth.times(stretch.lambdas[at]))
+                verdict = certify(alone, iterate, self.tol)
             if not verdict.gap <= self.tol:
                 break
             verdicts.append(verdict)
         return verdicts
-
-    def _at(self, lam: float) -> ScaledProblem:
-        nonsmooth = self.problem.nonsmooth
-        return replace(self.problem, nonsmooth=replace(nonsmooth, penalty=nonsmooth.penalty.times(lam)))
 
     def _own(self, block: Block, stretch: Stretch) -> Array:
         first = np.searchsorted(self.ids, block.ids[:1]).sum()

@@ -3,7 +3,7 @@
 g(θ) = λ·r(θ)   if lower ≤ θ ≤ upper and Aθ ≤ b,   and otherwise ∞
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -40,6 +40,9 @@ class NonsmoothTerm:
             return self
         penalty, matrix = self.penalty.restricted(which), self.matrix[:, which]
         return NonsmoothTerm(penalty, self.lower[which], self.upper[which], matrix, self.bound, self.equal)
+
+    def times(self, factor: float) -> "NonsmoothTerm":
+        return replace(self, penalty=self.penalty.times(factor))
 
     @cached_property
     def limited(self) -> Array:
