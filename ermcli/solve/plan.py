@@ -12,7 +12,7 @@
 | The max norm on many weights, no kinks   | Newton on ever higher p-norms, then on the max norm           |
 | Smooth, wide, or one fit of many         | The same without cvxpy                                        |
 
-If that does not certify, the later attempts use finer arithmetic.
+If that does not certify, the later attempts use finer arithmetic. A path tries `path/follower` first.
 """
 
 from collections.abc import Sequence

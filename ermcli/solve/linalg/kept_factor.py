@@ -1,7 +1,7 @@
 """A Cholesky factor of some rows and columns of a matrix, kept while a few of them come and go.
 
 Coordinates join by bordering the factor, and leave by a QR update of what follows them. Either costs m² for
-each coordinate, and a new factor m³ / 3. See Golub and Van Loan (2013), "Matrix computations", section 6.5.
+each coordinate, and a new factor m³ / 3. See Golub and Van Loan (2013), "Matrix computations".
 """
 
 import numpy as np

@@ -2,7 +2,7 @@
 
 So the Hessian is singular on any column that has every class in play, and l1 is least where the column's
 median is zero. See Friedman, Hastie and Tibshirani (2010), "Regularization paths for generalized linear
-models via coordinate descent", section 4.1.
+models via coordinate descent".
 """
 
 import numpy as np

@@ -24,6 +24,7 @@ MAX_COPIES = 12  # for one λ
 ALL_COLUMNS, LEAST_SPARE, SPARE_SHARE = 400, 200, 1.0  # a copy's weights at zero; the share is of the others
 MOST_IN_USE, MOST_SPARSE = 1500, 500  # past these many coordinates, conjugate gradients are quicker
 LIKELY_SHARE = 0.5
+LOOSEST_TOL = 1e-9  # a looser one would save little, and blur where each weight enters
 MOST_GROWTH = 1.5  # of one move along the path over the last
 
 
@@ -93,7 +94,7 @@ class Continuation:
         for lam in lambdas:
             if len(known) > 2 and not (self.problem.risk.loss.quadratic and isinstance(step, CornerStep)):
                 weights = _predicted(narrow, known[-3:], lam)
-            if (solved := corrected(step, lam, weights, self.judge.tol)) is None:
+            if (solved := corrected(step, lam, weights, min(self.judge.tol, LOOSEST_TOL))) is None:
                 break
             found.append(solved)
             known.append((lam, weights := solved.weights))

@@ -8,7 +8,7 @@ At its minimum, with s the negative gradient of the model,
 For given lengths η this is ridge regression, with the kernel K = I + B·diag(η)·Bᵀ. Newton's method on (η, s)
 then leaves a problem with one unknown for each group, η ≥ 0, and the matrix VᵀK⁻¹V, where V_g = B_g·s_g. The
 factors are kept for as long as the steps converge quickly. A group at zero needs no special case, and K has
-no more rows than the table. See Roth and Fischer (2008), "The group-lasso for generalized linear models".
+no more rows than the table.
 """
 
 from dataclasses import dataclass

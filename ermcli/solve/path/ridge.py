@@ -6,7 +6,7 @@ With each row scaled by the root of its curvature and the intercept projected ou
 
 With more columns than rows, w = S⁻¹Bᵀ(BS⁻¹Bᵀ + λI)⁻¹r, and the kernel BS⁻¹Bᵀ is decomposed. Otherwise
 w = (BᵀB + λS)⁻¹Bᵀr, in a basis that makes BᵀB and S diagonal together.
-See Hastie, Tibshirani and Friedman (2009), "The elements of statistical learning", sections 3.4 and 18.3.
+See Hastie, Tibshirani and Friedman (2009), "The elements of statistical learning".
 """
 
 from functools import cached_property
