@@ -13,7 +13,7 @@ from ermcli.solve.condition.columns import condition
 from ermcli.solve.conditioned import ConditionedSolver
 from ermcli.solve.linalg import kept_factor, operator
 from ermcli.solve.methods import column_working_set, step
-from ermcli.solve.methods.sign_search import Corners, by_sign_search
+from ermcli.solve.methods.sign_search import SlopeLimits, by_sign_search
 from ermcli.solve.path import continuation, narrow, stretch
 from ermcli.solve.problem import Settings
 from ermcli.solve.scaled import nonsmooth
@@ -165,7 +165,7 @@ def test_the_active_set_method_meets_the_kkt_conditions_on_dependent_columns(see
     start = random.random(120) * (random.random(120) < 0.5)
     gradient, matrix = random.normal(size=30) @ root, root.T @ root
     factor = kept_factor.KeptFactor(matrix, 1e-13 * matrix.diagonal())
-    move, _ = by_sign_search(factor, start, gradient, Corners(low, high, np.full(120, 1e-10)))
+    move, _ = by_sign_search(factor, start, gradient, SlopeLimits(low, high, np.full(120, 1e-10)))
     point, descent = start + move, -(gradient + matrix @ move)
     assert (low - 1e-8 <= descent).all() and (descent <= high + 1e-8).all()
     assert descent[point != 0] == pytest.approx(np.where(point > 0, high, low)[point != 0], abs=1e-8)

@@ -10,7 +10,7 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.solve.linalg.forms import PINNED, AddedHessian, HessianForm
-from ermcli.solve.methods.sign_search import Corners, Minimum
+from ermcli.solve.methods.sign_search import Minimum, SlopeLimits
 
 MAX_ROUNDS, LENGTHS = 30, 0.5 ** np.arange(6)
 ROUGH = 0.3  # an accuracy
@@ -19,7 +19,7 @@ SHORT_STEP, LEAST_DAMPING, MOST_DAMPING = 0.3, 1e-3, 1e3
 
 
 def by_orthant_descent(
-    hessian: HessianForm, added: Array, start: Array, gradient: Array, corners: Corners, accuracy: float
+    hessian: HessianForm, added: Array, start: Array, gradient: Array, corners: SlopeLimits, accuracy: float
 ) -> Minimum | None:
     """Of H + diag(added), to an `accuracy` relative to the length of the move. None if nothing descends."""
     has_corner, sizes = corners.low < corners.high, hessian.diagonal + added

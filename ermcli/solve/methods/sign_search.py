@@ -23,7 +23,7 @@ CROSSING_SHARES = np.array(
 )  # who have crossed, at the lengths that are tried
 
 
-class Corners(NamedTuple):
+class SlopeLimits(NamedTuple):
     low: Array
     high: Array
     slack: Array  # a slope may pass its limit by this much
@@ -39,7 +39,7 @@ class Minimum(NamedTuple):
     slope: Array  # a subgradient of the penalty there
 
 
-def by_sign_search(factor: KeptFactor, start: Array, gradient: Array, corners: Corners) -> Minimum | None:
+def by_sign_search(factor: KeptFactor, start: Array, gradient: Array, corners: SlopeLimits) -> Minimum | None:
     """H is the factor's matrix, with what it adds. None if the rounds run out."""
     low, high, slack = corners
     matrix, added = factor.matrix, factor.added

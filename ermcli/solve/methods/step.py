@@ -17,7 +17,7 @@ from ermcli.solve.linalg.forms import PINNED, AddedHessian, GramMatrix
 from ermcli.solve.linalg.kept_factor import KeptFactor
 from ermcli.solve.methods.orthant_descent import by_orthant_descent
 from ermcli.solve.methods.quadratic_model import QuadraticModel, Step
-from ermcli.solve.methods.sign_search import Corners, Minimum, by_sign_search
+from ermcli.solve.methods.sign_search import Minimum, SlopeLimits, by_sign_search
 from ermcli.solve.methods.step_lagrangian import by_augmented_lagrangian
 from ermcli.solve.scaled.iterate import Iterate
 from ermcli.solve.scaled.nonsmooth import Duals, NonsmoothTerm
@@ -65,7 +65,7 @@ def _minimised(
 
 def _with_corners(model: QuadraticModel, nonsmooth: NonsmoothTerm, accuracy: float) -> Minimum | None:
     anchor, hessian, ridge = model.anchor, model.curvature, 2 * nonsmooth.penalty.square
-    corners = Corners(
+    corners = SlopeLimits(
         *nonsmooth.corner_slopes, SLOPE_ROUNDING * (np.abs(model.gradient) + ridge * np.abs(anchor))
     )
     gradient, added = model.gradient + ridge * anchor, ridge + model.damping

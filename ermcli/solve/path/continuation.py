@@ -21,9 +21,10 @@ from ermcli.solve.scaled.envelope import Envelope
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
 MAX_COPIES = 12  # for one λ
-ALL_COLUMNS, LEAST_SPARE, SPARE_SHARE = 400, 200, 1.0  # a copy's weights at zero; the share is of the others
+ALL_COLUMNS = 400  # up to this many, one copy of them all serves the whole path
+LEAST_SPARE = 200  # weights at zero in a copy; otherwise it has as many of them as are in use
+LIKELY_SHARE = 0.5  # of those. Once one of the others enters, so may one outside, and the stretch ends
 MOST_IN_USE, MOST_SPARSE = 1500, 500  # past these many coordinates, conjugate gradients are quicker
-LIKELY_SHARE = 0.5
 LOOSEST_TOL = 1e-9  # a looser one would save little, and blur where each weight enters
 MOST_GROWTH = 1.5  # of one move along the path over the last
 
@@ -39,27 +40,13 @@ class Continuation:
         self._step: Stepper | None = None
 
     def __call__(self, lambdas: Array, theta: Array) -> list[Verdict]:
-        problem, risk = self.problem, self.problem.risk
-        if self._ahead is None or not np.allclose(theta, self._known[-1][1]):
-            self._known, self._ahead = [], None
-        start, gradient = self._ahead or (
-            theta,
-            risk.linearised(risk.at(theta), Envelope(risk.loss)).gradient,
-        )
-        self._ahead = None
+        start, gradient = self._resumed(theta)
         for _ in range(MAX_COPIES):
             step = self._step_on_copy(start, gradient / lambdas[0])
-            if step is None:
+            if step is None or (stretch := self._followed(step, lambdas, start)) is None:
                 break
-            is_whole = np.count_nonzero(step.narrow.live) == problem.size
-            stretch = self._followed(step, lambdas, start)
-            if stretch is None:
-                break
-            evidence, count = self.judge.evidence(stretch), len(stretch.lambdas)
-            if not is_whole:
-                norms = dual_norms(problem, evidence.gradient / stretch.lambdas[:, None])
-                norms[:, step.narrow.places] = 0.0
-                count = int(np.argmax(np.append(norms.max(axis=1) > 1, True)))
+            evidence = self.judge.evidence(stretch)
+            count = self._before_violation(step.narrow, evidence.gradient / stretch.lambdas[:, None])
             last = min(count, len(stretch.lambdas) - 1)
             start, gradient = stretch.thetas[last], evidence.gradient[last]
             if count:
@@ -70,12 +57,28 @@ class Continuation:
                 return verdicts
         return []
 
+    def _resumed(self, theta: Array) -> tuple[Array, Array]:
+        """Where to start, and the gradient there: where the last stretch ended, if θ is its last optimum."""
+        ahead, self._ahead, risk = self._ahead, None, self.problem.risk
+        if ahead is not None and np.allclose(theta, self._known[-1][1]):
+            return ahead
+        self._known = []
+        return theta, risk.linearised(risk.at(theta), Envelope(risk.loss)).gradient
+
+    def _before_violation(self, narrow: Narrow, gradients: Array) -> int:
+        """How many points come before the first at which a column outside the copy should enter."""
+        if np.count_nonzero(narrow.live) == self.problem.size:
+            return len(gradients)
+        norms = dual_norms(self.problem, gradients)
+        norms[:, narrow.places] = 0.0
+        return int(np.argmax(np.append(norms.max(axis=1) > 1, True)))
+
     def _step_on_copy(self, theta: Array, gradient: Array) -> Stepper | None:
         """None if too many weights are in use for the factors that a step needs."""
         problem, chosen = self.problem, self.problem.live
         if problem.risk.scaling.width > ALL_COLUMNS and problem.nonsmooth.penalty.sparse:
             chosen = problem.support(theta)
-            spare = max(LEAST_SPARE, int(SPARE_SHARE * np.count_nonzero(chosen)))
+            spare = max(LEAST_SPARE, int(np.count_nonzero(chosen)))
             norms = dual_norms(problem, gradient)
             likely, chosen = (joined(chosen, norms, 0.0, most) for most in (int(LIKELY_SHARE * spare), spare))
             self._unlikely = chosen & ~likely & ((norms > 0) & ~chosen).any()
@@ -87,12 +90,13 @@ class Continuation:
         return self._step
 
     def _followed(self, step: Stepper, lambdas: Array, start: Array) -> Stretch | None:
-        """Up to the first λ at which Newton's method does not converge."""
+        """Up to the first λ at which Newton's method does not converge, or an unlikely weight enters."""
         narrow, found = step.narrow, []
         weights = start[narrow.places] / narrow.scale
         known = [(lam, theta[narrow.places] / narrow.scale) for lam, theta in self._known]
+        is_one_step = self.problem.risk.loss.quadratic and self.problem.nonsmooth.is_separable
         for lam in lambdas:
-            if len(known) > 2 and not (self.problem.risk.loss.quadratic and isinstance(step, CornerStep)):
+            if len(known) > 2 and not is_one_step:
                 weights = _predicted(narrow, known[-3:], lam)
             if (solved := corrected(step, lam, weights, min(self.judge.tol, LOOSEST_TOL))) is None:
                 break
@@ -113,10 +117,8 @@ def _is_affordable(problem: ScaledProblem, in_use: int, chosen: Array) -> bool:
         is_small = shape.rows * columns <= WRITTEN_OUT_CELLS
         return is_small or (shape.classes == 1 and count <= MOST_SPARSE and shape.holds_gram(count))
     if not problem.nonsmooth.is_separable:
-        return (
-            min(in_use, shape.rows * shape.classes) <= MOST_IN_USE
-            and GRAM_BYTES * count * min(count, shape.rows * shape.classes) <= shape.room
-        )
+        scores = shape.rows * shape.classes
+        return min(in_use, scores) <= MOST_IN_USE and GRAM_BYTES * count * min(count, scores) <= shape.room
     is_slow = problem.nonsmooth.smooth and shape.products_per_gram(in_use) >= COSTLY_GRAM_PRODUCTS
     fits = in_use <= MOST_IN_USE and shape.holds_gram(in_use) and GRAM_BYTES * count**2 <= shape.room
     return fits and (is_piecewise(problem.risk.loss) or not is_slow)

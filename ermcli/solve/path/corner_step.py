@@ -1,11 +1,11 @@
-"""The Newton step on a narrow copy for l1, l2, the elastic net and signs: one exact active set solve."""
+"""The Newton step on a narrow copy for l1, l2, the elastic net and signs: one exact sign search."""
 
 import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.objective.losses.row_hessians import RowHessians
 from ermcli.solve.linalg.kept_factor import KeptFactor
-from ermcli.solve.methods.sign_search import Corners, Minimum, by_sign_search
+from ermcli.solve.methods.sign_search import Minimum, SlopeLimits, by_sign_search
 from ermcli.solve.path.narrow import Narrow
 
 NEARLY_FREE = 0.95  # a weight at zero takes part in a step if its slope is this near its limit
@@ -28,21 +28,17 @@ class CornerStep:
         if self.narrow.keeps_gram:
             factor = self._kept(self.narrow.gram(hessians.factor), ridge + damping)
         else:
-            which = (
-                (weights != 0) | (descent >= NEARLY_FREE * high) | (descent <= NEARLY_FREE * low)
-            ).nonzero()[0]
+            is_near = (descent >= NEARLY_FREE * high) | (descent <= NEARLY_FREE * low)
+            which = (is_near | (weights != 0)).nonzero()[0]
             factor = KeptFactor(self.narrow.hessian(hessians, which), (ridge + damping)[which])
-        found = by_sign_search(
-            factor, weights[which], -descent[which], Corners(low[which], high[which], slack[which])
-        )
-        if found is None:
+        limits = SlopeLimits(low[which], high[which], slack[which])
+        if (found := by_sign_search(factor, weights[which], -descent[which], limits)) is None:
             return None
         move, slope = np.zeros(len(weights)), np.full(len(weights), np.nan)
         move[which], slope[which] = found
         return Minimum(move, slope + ridge * (weights + move))
 
     def nearest_slope(self, lam: float, descent: Array) -> Array:
-        """The subgradient at zero that is nearest to it."""
         return np.minimum(np.maximum(descent, lam * self.low), lam * self.high)
 
     def _kept(self, matrix: Array, added: Array) -> KeptFactor:

@@ -22,6 +22,7 @@ from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
 STRETCH_CELLS = 400_000  # in the weights or the scores of all its points
 MOST_FAILURES = 3
+KEPT_COPIES = 4  # each fold keeps its copy of a tall table
 ROUND_SHARE = 0.03  # of the rows, which a loss must have in its rounded corner for Newton's method
 
 
@@ -74,7 +75,8 @@ def _is_plain(problem: ScaledProblem) -> bool:
     weights = problem.live[: -shape.classes]
     penalises_all = bool(weights.any()) and not nonsmooth.penalty.exempt[: -shape.classes][weights].any()
     is_group_lasso = nonsmooth.penalty.sparse and not (nonsmooth.signed or len(nonsmooth.bound))
-    is_at_hand = risk.rows.in_memory and shape.rows <= shape.gatherable
+    copies = KEPT_COPIES if shape.rows > shape.width else 1
+    is_at_hand = risk.rows.in_memory and copies * shape.rows <= shape.gatherable
     is_smooth = risk.loss.inherent_smoothing > 0
     return (
         penalises_all

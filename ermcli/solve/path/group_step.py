@@ -20,7 +20,7 @@ from ermcli.arrays import Array
 from ermcli.objective.losses.row_hessians import RowHessians
 from ermcli.solve.linalg.forms import by_factor, cholesky
 from ermcli.solve.linalg.kept_factor import KeptFactor
-from ermcli.solve.methods.sign_search import Corners, Minimum, by_sign_search
+from ermcli.solve.methods.sign_search import Minimum, SlopeLimits, by_sign_search
 from ermcli.solve.path.narrow import Narrow
 
 NEARLY_FREE = 0.97  # a group at zero takes part in a step if its dual norm is above this
@@ -44,10 +44,8 @@ class GroupStep:
         narrow, penalty = self.narrow, self.penalty
         in_use = np.bincount(self.groups, weights != 0)[self.groups] > 0
         takes_part = (in_use | (penalty.dual_norms(gradient) > NEARLY_FREE * lam)) & narrow.live
-        free, grouped = (
-            np.flatnonzero(narrow.live & penalty.exempt),
-            np.flatnonzero(takes_part & ~penalty.exempt),
-        )
+        free = np.flatnonzero(narrow.live & penalty.exempt)
+        grouped = np.flatnonzero(takes_part & ~penalty.exempt)
         grouped = grouped[np.argsort(self.groups[grouped], kind="stable")]
         units, root = lam * penalty.unit[grouped], narrow.root(hessians, np.append(free, grouped), damping)
         # The intercept's own best move, and how it answers a move of the others.
@@ -80,40 +78,60 @@ class _GroupModel:
     gradient: Array
 
     def minimum(self, slack: Array) -> Minimum | None:
-        root, start, sizes = self.root, self.start, np.diff(self.firsts, append=len(self.start))
-        lengths, move = np.sqrt(self._sums(start * start)), np.zeros(len(start))
-        spread = np.repeat(lengths, sizes)
-        slope = np.divide(start, spread, out=-self.gradient, where=spread > 0)
-        corners = Corners(
-            np.full(len(lengths), -np.inf), 0 * lengths, np.minimum.reduceat(slack, self.firsts) / 4
+        start, sizes = self.start, np.diff(self.firsts, append=len(self.start))
+        lengths, move, descent = self._norms(start), np.zeros(len(start)), -self.gradient
+        spread = np.repeat(lengths, sizes)  # η for each coordinate
+        slope = np.divide(start, spread, out=descent.copy(), where=spread > 0)
+        never_negative = np.full(len(lengths), -np.inf)
+        limits = SlopeLimits(
+            never_negative, np.zeros(len(lengths)), np.minimum.reduceat(slack, self.firsts) / 4
         )
-        factors, last_error, descent = None, np.inf, -self.gradient
+        factors, last_error = None, np.inf
         for _ in range(MAX_ROUNDS):
-            point, norms = start + move, np.sqrt(self._sums(descent * descent))
+            point, norms = start + move, self._norms(descent)
             on_ball = descent / np.repeat(np.where(lengths > 0, norms, np.maximum(norms, 1.0)), sizes)
             # A weight's angle to its slope adds to the gap only by its square.
             turns = np.divide(point, spread, out=on_ball.copy(), where=spread > 0) - on_ball
             error = ((np.abs(descent - on_ball) + turns**2) / slack).max(initial=0.0)
-            has_left = point[spread == 0].any()
-            if error <= 1 and not has_left:
+            is_leaving = point[spread == 0].any()  # only new factors can put such a group exactly at zero
+            if error <= 1 and not is_leaving:
                 return Minimum(move, on_ball)
-            if factors is None or error > QUICK_FALL * last_error or has_left:
+            if factors is None or error > QUICK_FALL * last_error or is_leaving:
                 factors, error = _Factors.of(self, spread, slope), np.inf
-            unmet, apart = descent - slope, spread * slope - point
-            pulled = by_factor(factors.kernel, root @ (factors.spread * unmet + apart))
-            norms = np.sqrt(self._sums(slope * slope))
-            shortfall = (1 - norms) * norms - (
-                self._sums(factors.slope * unmet) - pulled @ factors.directions
-            )
-            if (found := by_sign_search(factors.lengths, lengths, shortfall, corners)) is None:
+            apart = spread * slope - point
+            if (found := self._newton(factors, lengths, slope, descent - slope, apart, limits)) is None:
                 return None
-            change = unmet - (pulled + by_factor(factors.kernel, factors.directions @ found.move)) @ root
-            move += apart + factors.spread * change + factors.slope * np.repeat(found.move, sizes)
-            slope, lengths, last_error = slope + change, lengths + found.move, error
+            growth, change = found
+            move += apart + factors.spread * change + factors.slope * np.repeat(growth, sizes)
+            slope, lengths, last_error = slope + change, lengths + growth, error
             spread = np.repeat(lengths, sizes)
             move = np.where((spread == 0) & (factors.spread == 0), -start, move)
-            descent = -(self.gradient + (root @ move) @ root)
+            descent = -(self.gradient + (self.root @ move) @ self.root)
         return None
+
+    def _newton(
+        self,
+        factors: "_Factors",
+        lengths: Array,
+        slope: Array,
+        unmet: Array,
+        apart: Array,
+        limits: SlopeLimits,
+    ) -> tuple[Array, Array] | None:
+        """The changes in η and s. `unmet` is the negative gradient less s, and `apart` is η·s − z."""
+        pulled, norms = (
+            by_factor(factors.kernel, self.root @ (factors.spread * unmet + apart)),
+            self._norms(slope),
+        )
+        # How far each ‖s_g‖ would fall short of 1 if no length changed.
+        shortfall = (1 - norms) * norms - self._sums(factors.slope * unmet) + pulled @ factors.directions
+        if (found := by_sign_search(factors.lengths, lengths, shortfall, limits)) is None:
+            return None
+        pulled += by_factor(factors.kernel, factors.directions @ found.move)
+        return found.move, unmet - pulled @ self.root
+
+    def _norms(self, values: Array) -> Array:
+        return np.sqrt(self._sums(values * values))
 
     def _sums(self, values: Array) -> Array:
         return np.add.reduceat(values, self.firsts, axis=0)
