@@ -21,7 +21,7 @@ from ermcli.arrays import Array, unsigned_layout
 from ermcli.data.block import Block
 from ermcli.solve.methods.kink_system import without_corners
 from ermcli.solve.methods.method import log_step
-from ermcli.solve.scaled.basis import ON_FACE, UNMOVED, Basis, KinkTable
+from ermcli.solve.scaled.basis import ON_FACE, UNMOVED, ActiveBasis, KinkTable
 from ermcli.solve.scaled.envelope import cornered
 from ermcli.solve.scaled.iterate import Iterate
 from ermcli.solve.scaled.nonsmooth import Duals
@@ -91,7 +91,7 @@ def _table(problem: ScaledProblem, corners: Array, theta: Array, metric: Array) 
     held[np.searchsorted(live, corners[is_on])] = own[is_on]
     edges = np.diag(np.where(held == ON_FACE, metric**-0.5, 1.0))
     is_held = np.append(np.zeros(len(places), dtype=bool), is_on)
-    basis = Basis(theta.copy(), np.zeros(len(is_held)), edges, held, is_held)
+    basis = ActiveBasis(theta.copy(), np.zeros(len(is_held)), edges, held, is_held)
     places, shifts = (np.append(each, np.zeros(len(corners))) for each in (places, shifts))
     bare = replace(rows, features=rows.features.columns(live[:0]))
     return KinkTable(bare, matrix, places + shifts, shifts, spread, low, high, corners, basis, metric)

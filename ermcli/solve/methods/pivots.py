@@ -9,7 +9,7 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.runtime.compiled import compiled
-from ermcli.solve.scaled.basis import ON_FACE, Basis
+from ermcli.solve.scaled.basis import ON_FACE, ActiveBasis
 
 NO_KINK = NO_EDGE = -1
 # Releasing kinks before the face's minimum is reached saves steps, but can jam in ever shorter zigzags.
@@ -32,7 +32,7 @@ class Terms(NamedTuple):
 @compiled
 def pivot(
     terms: Terms,
-    basis: Basis,
+    basis: ActiveBasis,
     gradient: Array,
     watched: Array,
     residuals: Array,
@@ -84,7 +84,7 @@ def pivot(
 
 @compiled
 def _descending(
-    terms: Terms, basis: Basis, gradient: Array, tolerance: float, is_jammed: bool
+    terms: Terms, basis: ActiveBasis, gradient: Array, tolerance: float, is_jammed: bool
 ) -> tuple[Array, int, bool]:
     """Newton's step in units of the edges, the edge that it releases, and whether it moves on the face."""
     _, multipliers, edges, held, _ = basis
@@ -119,7 +119,7 @@ def _descending(
 @compiled
 def _line_search(
     terms: Terms,
-    basis: Basis,
+    basis: ActiveBasis,
     gradient: Array,
     watched: Array,
     residuals: Array,
@@ -187,7 +187,7 @@ def _put_on_side(terms: Terms, multipliers: Array, gradient: Array, kink: int, i
 
 
 @compiled
-def _join_face(terms: Terms, basis: Basis, edge: int) -> None:
+def _join_face(terms: Terms, basis: ActiveBasis, edge: int) -> None:
     """The edge is one more direction on the face, so the others are made conjugate to it."""
     edges, rates = basis.edges, np.zeros(len(basis.held))
     length = np.sqrt(_metric_square(terms, edges, edge))
@@ -198,7 +198,7 @@ def _join_face(terms: Terms, basis: Basis, edge: int) -> None:
 
 
 @compiled
-def _hold(terms: Terms, basis: Basis, kink: int, edge: int) -> None:
+def _hold(terms: Terms, basis: ActiveBasis, kink: int, edge: int) -> None:
     """The kink takes over this edge, or else the one direction on the face that is left to move it."""
     edges, held, size = basis.edges, basis.held, len(basis.held)
     rates = np.zeros(size)

@@ -13,7 +13,7 @@ from ermcli.data.block import Block
 ON_FACE, UNMOVED = -1, -2
 
 
-class Basis(NamedTuple):
+class ActiveBasis(NamedTuple):
     theta: Array
     multipliers: Array  # one for each kink: its low or high slope, unless it is held
     edges: Array  # as columns; each moves one held kink's residual by 1, or none
@@ -37,7 +37,7 @@ class KinkTable:
     low: Array  # the slopes of the loss's kinks, times each row's share of the risk
     high: Array
     corners: Array  # their coordinates
-    basis: Basis
+    basis: ActiveBasis
     metric: Array  # the diagonal matrix under which the edges along the face are orthonormal
 
     def rescaled_to(self, corners: Array, metric: Array) -> bool:
