@@ -185,9 +185,8 @@ class ConditionedSolver:
         """Raising every class's score alike changes nothing, so free rows of θ are made to sum to 0."""
         if self.scaling.classes == 1:
             return theta
-        nonsmooth, shaped = scaled.nonsmooth, self.scaling.shaped(theta)
-        free = self.scaling.shaped(nonsmooth.free)
-        theta = (shaped - free * shaped.mean(axis=1, keepdims=True)).ravel()
+        theta, free = theta.copy(), np.flatnonzero(scaled.nonsmooth.free[:: self.scaling.classes])
+        self.scaling.shaped(theta)[free] -= self.scaling.shaped(theta)[free].mean(axis=1, keepdims=True)
         if self.problem.intercept:
             self.scaling.shaped(theta)[-1] -= self.scaling.table_weights(theta)[1].mean()
         return theta

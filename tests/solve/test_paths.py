@@ -15,6 +15,7 @@ from ermcli.solve.linalg import kept_factor, operator
 from ermcli.solve.methods import column_working_set, step
 from ermcli.solve.methods.sign_search import SlopeLimits, by_sign_search
 from ermcli.solve.path import continuation, narrow, stretch
+from ermcli.solve.path.corner_step import CornerStep
 from ermcli.solve.problem import Settings
 from ermcli.solve.scaled import nonsmooth
 from ermcli.solve.scaled.envelope import Envelope
@@ -199,3 +200,15 @@ def test_the_hessian_on_scattered_classes_is_a_part_of_the_whole(sparse_from):
     assert risk.hessian(curvature, which).gram().matrix == pytest.approx(
         whole[np.ix_(which, which)], abs=1e-13
     )
+
+
+def test_a_stretch_does_not_certify_without_a_column_that_should_enter():
+    problem = case_of("squared", "l1", 40, 12).problem
+    scaled = ConditionedSolver(problem, SWEEP, condition(problem)).scaled(1.0)[0]
+    judge, lambdas = stretch.Judge(scaled, np.arange(40), 1e-9), np.array([0.2, 0.1])
+    method, without = continuation.Continuation(judge), scaled.live & (np.arange(13) != 1)
+    found = method._followed(CornerStep(narrow.Narrow.of(scaled, without)), lambdas, np.zeros(13))
+    loose = replace(judge, tol=np.inf).verdicts(found, judge.evidence(found), "", 2)
+    for lam, verdict in zip(lambdas, loose, strict=True):
+        excess = 1 - Solver(problem).solve(lam).objective / verdict.objective
+        assert verdict.gap >= excess > 1e-3

@@ -62,7 +62,7 @@ class Judge:
         """For the first `count` points, up to the first that does not certify."""
         problem, risks = self.problem, np.asarray(evidence.risk)
         penalties = stretch.lambdas * problem.nonsmooth.penalty.values(stretch.thetas)
-        gaps = gap_bounds(problem, evidence, self._term_sizes(stretch)) / (risks + penalties)
+        gaps = self._bounds(stretch, evidence) / (risks + penalties)
         verdicts = []
         for at in range(count):
             multipliers = PerRow().then(partial(self._multipliers, stretch, at))
@@ -76,6 +76,29 @@ class Judge:
                 break
             verdicts.append(verdict)
         return verdicts
+
+    def _bounds(self, stretch: Stretch, evidence: Evidence) -> Array:
+        """A column adds nothing to a gap while its weights are zero and its slopes are in the dual ball."""
+        problem, scaling, sizes = self.problem, self.problem.risk.scaling, self._term_sizes(stretch)
+        if not problem.nonsmooth.penalty.sparse:
+            return gap_bounds(problem, evidence, sizes)
+        # At least each slope over its λ, with or without the columns' centres.
+        steepest = (np.abs(evidence.gradient) / stretch.lambdas[:, None]).max(axis=0)
+        steepest += (
+            scaling.per_weight(np.abs(scaling.centre) / scaling.scale, 0.0)
+            * steepest[-scaling.classes :].max()
+        )
+        counts = stretch.thetas.any(axis=0) | ~(problem.nonsmooth.penalty.dual_norms(steepest) < 1)
+        columns = np.flatnonzero(counts.reshape(-1, scaling.classes)[:-1].any(axis=1))
+        kept = np.append(columns, scaling.width)
+        which = (kept[:, None] * scaling.classes + np.arange(scaling.classes)).ravel()
+        risk = replace(problem.risk, scaling=scaling.restricted(columns))  # only its scaling is read
+        part = ScaledProblem(risk, problem.nonsmooth.restricted(which), problem.live[which])
+        theta, slope, gradient = (
+            each[:, which] for each in (stretch.thetas, stretch.slopes, evidence.gradient)
+        )
+        duals = evidence.duals._replace(slope=slope)
+        return gap_bounds(part, evidence._replace(theta=theta, duals=duals, gradient=gradient), sizes[kept])
 
     def _own(self, block: Block, stretch: Stretch) -> Array:
         first = np.searchsorted(self.ids, block.ids[:1]).sum()
