@@ -33,7 +33,7 @@ from ermcli.solve.methods.interior_point import InteriorFinisher
 from ermcli.solve.methods.method import Goal, Method
 from ermcli.solve.methods.newton import Newton
 from ermcli.solve.methods.polish import TO_THE_LAST_DIGIT, polish
-from ermcli.solve.methods.rising_power import WARM_POWERS, RisingPower
+from ermcli.solve.methods.rising_power import POWERS, WARM_POWERS, RisingPower
 from ermcli.solve.methods.row_working_set import RowWorkingSet
 from ermcli.solve.methods.sample import Sample
 from ermcli.solve.methods.smoothing import SetSmoothing
@@ -110,9 +110,9 @@ def own_methods(
         first = Sample()
     if _suits_dual_descent(problem, fits) and not in_cvxpy:
         first = DualDescent(goal, otherwise=first)
-    if problem.nonsmooth.penalty.is_max_norm and problem.size > MANY_TIES and not _has_kinks(problem):
+    if problem.nonsmooth.penalty.is_max_norm and problem.size > MANY_TIES:
         inner = [SetSmoothing(1.0), *_descent(ROUGH_GOAL, None, has_kinks=False)]
-        first = RisingPower(inner, WARM_POWERS) if warm else RisingPower(inner)
+        first = RisingPower(inner, WARM_POWERS if warm else POWERS, first if _has_kinks(problem) else None)
     working_sets = 0 if risk.needs_qr else 2 if shape.cells <= 10 * costs.COSTLY_CELLS else 4
     methods = [
         first,

@@ -14,6 +14,7 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.objective.losses.row_hessians import ScalarHessians
+from ermcli.solve.costs import FEW_ROWS_EACH
 from ermcli.solve.linalg.forms import HessianForm
 from ermcli.solve.methods.augmented_lagrangian import Stage
 from ermcli.solve.methods.column_working_set import dual_norms, joined, until_none_violates, working_set
@@ -57,6 +58,10 @@ class InteriorFinisher:
         if stage is None:
             is_small = risk.shape.is_small(problem.size) and not _chooses_columns(problem, iterate)
             is_due = (is_small or risk.rest is not None) and problem.solves_directly(iterate.theta)
+            # Newton's steps find only a few of the weights that tie for the maximum.
+            is_due |= (
+                problem.nonsmooth.penalty.is_max_norm and risk.shape.rows <= FEW_ROWS_EACH * problem.size
+            )
         elif _chooses_columns(problem, iterate):
             # The larger the factorisations, the more it pays to know first which columns can be left out.
             is_known = stage.gap <= CHOSEN_GAP * (MOST_IN_PLAY / max(stage.support, 1)) ** 2 * stage.objective

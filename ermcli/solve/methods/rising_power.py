@@ -19,9 +19,12 @@ WARM_POWERS = POWERS[-3:]
 @dataclass(frozen=True)
 class RisingPower:
     inner: Sequence[Method]
-    powers: Sequence[float] = POWERS
+    powers: Sequence[float]
+    for_kinks: Method | None = None  # the start for the interior-point method, which needs no continuation
 
     def __call__(self, problem: ScaledProblem, iterate: Iterate) -> Iterate | None:
+        if self.for_kinks and (start := self.for_kinks(problem, iterate)) and start.smoothing:
+            return start
         nonsmooth, penalty = problem.nonsmooth, problem.nonsmooth.penalty
         assert isinstance(penalty, BoundNorm)
         for p in self.powers:
