@@ -1,4 +1,8 @@
-"""Inner loops compiled by numba. Loading it takes half a second, so import their modules only at need."""
+"""Inner loops compiled by numba. Loading it takes half a second, so import their modules only at need.
+
+numba's cache is by module, and names the classes of a loop's arguments. To rename such a class, rename the
+loop's module too, or the cache that an earlier version left will fail to load.
+"""
 
 from collections.abc import Callable
 from typing import Any
