@@ -1,5 +1,6 @@
 """Summaries of one variable's values, which are small and hold no single row."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -16,54 +17,65 @@ SHARE_DECIMALS = 6
 
 
 class Sketch(NamedTuple):
-    """Values with their masses. Past MOST_POINTS, neighbours are pooled at their mean."""
+    """Variables × points, with the points' masses. Past MOST_POINTS, neighbours are pooled at their mean."""
 
     pieces: tuple[tuple[Array, Array], ...]  # joined only when they must be, since there may be very many
     points: int
-    pooled_rows: int = 0  # the rows with a value, beyond one for each point
+    pooled_rows: Array  # for each variable, the rows with a value, beyond one for each point
 
     @staticmethod
     def of(values: Array, weight: Array) -> "Sketch":
-        return Sketch(((values.copy(), weight),), len(values))._bounded()  # a view would keep its chunk
+        """It keeps `values`, so a view would keep its whole chunk."""
+        piece = values, np.broadcast_to(weight, values.shape)
+        return Sketch((piece,), len(weight), np.zeros(len(values), dtype=int))._bounded()
 
     def merged(self, other: "Sketch") -> "Sketch":
         pooled_rows = self.pooled_rows + other.pooled_rows
         return Sketch(self.pieces + other.pieces, self.points + other.points, pooled_rows)._bounded()
 
-    def _joined(self) -> tuple[Array, Array, float]:
-        """The values, their masses, and the mass of the gaps."""
-        values, masses = map(np.concatenate, zip(*self.pieces, strict=True))
-        is_gap = np.isnan(values)
-        return (
-            (values[~is_gap], masses[~is_gap], masses[is_gap].sum())
-            if is_gap.any()
-            else (values, masses, 0.0)
-        )
+    def spreads(self, variables: list[str]) -> list[NumberSpread]:
+        """Of those that have values."""
+        return [
+            _spread(variable, values, masses, gap_mass, rows)
+            for variable, (values, masses, gap_mass, rows) in zip(variables, self._by_variable(), strict=True)
+            if rows
+        ]
+
+    def _by_variable(self) -> Iterator[tuple[Array, Array, float, int]]:
+        """The values, their masses, the mass of the gaps, and how many rows have a value."""
+        by_kind = list(zip(*self.pieces, strict=True))
+        for at, pooled_rows in enumerate(self.pooled_rows.tolist()):
+            values, masses = (np.concatenate([each[at] for each in arrays]) for arrays in by_kind)
+            gap_mass = 0.0
+            if (is_gap := np.isnan(values)).any():
+                values, masses, gap_mass = values[~is_gap], masses[~is_gap], masses[is_gap].sum()
+            yield values, masses, gap_mass, len(values) + pooled_rows
 
     def _bounded(self) -> "Sketch":
         if self.points <= MOST_POINTS:
             return self
-        values, masses, gap_mass = self._joined()
-        pooled, gaps = _pooled(values, masses), (np.array([np.nan]), np.array([gap_mass]))
-        return Sketch((pooled, gaps), len(pooled[0]) + 1, self.pooled_rows + len(values) - len(pooled[0]))
+        shape = len(self.pooled_rows), POINTS_KEPT + 2  # every pool, and then the gaps
+        points, sizes, pooled_rows = np.full(shape, np.nan), np.zeros(shape), self.pooled_rows.copy()
+        for at, (values, masses, gap_mass, rows) in enumerate(self._by_variable()):
+            values, masses = _pooled(values, masses)
+            points[at, : len(values)], sizes[at, : len(values)] = values, masses
+            sizes[at, -1], pooled_rows[at] = gap_mass, rows - len(values)
+        return Sketch(((points, sizes),), shape[1], pooled_rows)
 
-    def spread(self, variable: str) -> NumberSpread | None:
-        """None if it has no values."""
-        values, masses, gap_mass = self._joined()
-        if not (rows := len(values) + self.pooled_rows):
-            return None
-        values, masses = _distinct(values, masses)
-        total = masses.sum() + gap_mass
-        bins = min(max(rows // LEAST_ROWS_PER_BIN, 1), MOST_BINS)
-        edges = values
-        if len(values) > max(bins, 2):
-            below = np.concatenate([[0.0], masses.cumsum()])  # the mass below each value, and then of all
-            edges = _edges(values, below[1:], bins)
-            ends = values.searchsorted(edges)
-            ends[-1] = values.searchsorted(edges[-1], "right")
-            masses = below[ends[1:]] - below[ends[:-1]]
-        shares = np.round(masses / total, SHARE_DECIMALS).tolist()
-        return NumberSpread(variable, edges.tolist(), shares, round(float(gap_mass / total), SHARE_DECIMALS))
+
+def _spread(variable: str, values: Array, masses: Array, gap_mass: float, rows: int) -> NumberSpread:
+    values, masses = _distinct(values, masses)
+    total = masses.sum() + gap_mass
+    bins = min(max(rows // LEAST_ROWS_PER_BIN, 1), MOST_BINS)
+    edges = values
+    if len(values) > max(bins, 2):
+        below = np.concatenate([[0.0], masses.cumsum()])  # the mass below each value, and then of all
+        edges = _edges(values, below[1:], bins)
+        ends = values.searchsorted(edges)
+        ends[-1] = values.searchsorted(edges[-1], "right")
+        masses = below[ends[1:]] - below[ends[:-1]]
+    shares = np.round(masses / total, SHARE_DECIMALS).tolist()
+    return NumberSpread(variable, edges.tolist(), shares, round(float(gap_mass / total), SHARE_DECIMALS))
 
 
 def _edges(values: Array, cumulative: Array, bins: int) -> Array:

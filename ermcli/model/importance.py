@@ -14,10 +14,12 @@ from ermcli.arrays import Array
 from ermcli.data.terms.category import Category
 from ermcli.data.terms.encoding import PlacedTerm
 from ermcli.data.terms.numbers import Numbers, SparseNumbers
+from ermcli.data.terms.term import Term
 from ermcli.model.fitted import FittedModel
 from ermcli.objective.losses.loss import MulticlassLoss
 
 PlainRun = Numbers | SparseNumbers  # each of its columns is a term
+SAFE_TO_SQUARE = 1e140
 
 
 def score_weights(model: FittedModel) -> Array:
@@ -32,10 +34,14 @@ def score_weights(model: FittedModel) -> Array:
 
 
 def over_scores(values: Array) -> Array:
-    """The root mean square along the last axis."""
+    """The root mean square of each row."""
     if values.shape[-1] == 1:
         return np.abs(values[..., 0])
-    return np.hypot.reduce(values, axis=-1, initial=0.0) / np.sqrt(values.shape[-1])
+    norms = np.sqrt(np.einsum("ik,ik->i", values, values))
+    # hypot is many times slower, but its squares stay within range.
+    is_extreme = ~((norms > 1 / SAFE_TO_SQUARE) & (norms < SAFE_TO_SQUARE))
+    norms[is_extreme] = np.hypot.reduce(values[is_extreme], axis=1, initial=0.0)
+    return norms / np.sqrt(values.shape[1])
 
 
 def term_labels(model: FittedModel) -> list[str]:
@@ -75,15 +81,18 @@ def estimated_shares(category: Category, deviations: Array) -> Array:
     return shares / shares.sum()
 
 
+def located(model: FittedModel, positions: Array) -> Iterator[tuple[Term, slice, int]]:
+    """For these positions in `term_labels`: the term, its matrix columns, and the place in a plain run."""
+    spans = list(model.encoding.spans())
+    starts = np.cumsum([0, *(len(term.labels) for term, _ in spans)])
+    runs = starts.searchsorted(positions, side="right") - 1
+    for run, at in zip(runs.tolist(), (positions - starts[runs]).tolist(), strict=True):
+        yield *spans[run], at
+
+
 def placed(model: FittedModel, positions: Array) -> Iterator[PlacedTerm]:
     """The terms at these positions in `term_labels`, without splitting up all of a wide run."""
-    encoding = model.encoding
-    spans = list(encoding.spans())
-    ends = np.cumsum([len(term.labels) for term, _ in spans])
-    for position in positions.tolist():
-        run = int(np.searchsorted(ends, position, side="right"))
-        term, span = spans[run]
+    for term, span, at in located(model, positions):
         if isinstance(term, PlainRun):
-            at = position - int(ends[run]) + term.width
             term, span = term.column(at), slice(span.start + at, span.start + at + 1)
-        yield PlacedTerm(term, term.label, encoding.columns_of(term), span)
+        yield PlacedTerm(term, term.label, model.encoding.columns_of(term), span)

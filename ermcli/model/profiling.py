@@ -18,12 +18,13 @@ from ermcli.data.read.chunk import Chunk, Text
 from ermcli.data.read.table import Table
 from ermcli.data.summary import ColumnSummary
 from ermcli.data.terms.category import Category, categories_in
+from ermcli.data.terms.numbers import Numbers, SparseNumbers
 from ermcli.data.terms.pieces import join
 from ermcli.data.terms.term import Term
 from ermcli.data.terms.variables import Binding, Variables
 from ermcli.model.fitted import FittedModel
 from ermcli.model.histograms import Sketch, level_spread
-from ermcli.model.importance import PlainRun, importances, over_scores, placed, score_weights, term_labels
+from ermcli.model.importance import PlainRun, importances, located, over_scores, score_weights, term_labels
 from ermcli.model.profile import Profile, TermMean
 
 DETAILED_TERMS = 48  # whose spreads are kept
@@ -49,7 +50,7 @@ class TermMoments(NamedTuple):
 class Measures(NamedTuple):
     rows: int
     moments: list[TermMoments]
-    sketches: list[Sketch]
+    sketch: Sketch
     level_masses: list[Array]
 
 
@@ -59,7 +60,7 @@ def merged(left: Measures | None, right: Measures | None) -> Measures | None:
     return Measures(
         left.rows + right.rows,
         list(map(TermMoments.merged, left.moments, right.moments)),
-        list(map(Sketch.merged, left.sketches, right.sketches)),
+        left.sketch.merged(right.sketch),
         list(map(np.add, left.level_masses, right.level_masses)),
     )
 
@@ -67,8 +68,8 @@ def merged(left: Measures | None, right: Measures | None) -> Measures | None:
 @dataclass(frozen=True)
 class Profiler:
     terms: list[tuple[Term, Array]]  # each with its weights × scores
-    numbers: list[str]
-    sparse: dict[str, int]  # with their positions in the sparse run
+    numbers: dict[str, int]  # with their positions among the numbers that the model reads
+    sparse: dict[str, int]  # likewise
     categories: list[Category]  # with a position for every known level
     wanted: Array | None = None  # a mask of the weights whose plain columns are measured; None for all
 
@@ -76,16 +77,23 @@ class Profiler:
     def of(model: FittedModel, only_leading: bool = False) -> "Profiler":
         """The model's own importances choose the variables whose spreads are wanted."""
         weights, encoding = score_weights(model), model.encoding
-        leading = list(placed(model, _leading(importances(model))))
-        start = next((span.start for term, span in encoding.spans() if term.reads.sparse), 0)
-        categories = {each.variable: each for place in leading for each in categories_in(place.term)}
-        wanted = np.zeros(len(weights), dtype=bool)
-        for each in leading:
-            wanted[each.weights] = True
+        leading, read = _leading(importances(model)), encoding.reads.numbers
+        wanted, numbers, sparse, categories = np.zeros(len(weights), dtype=bool), {}, {}, {}
+        for term, span, at in located(model, leading):
+            if isinstance(term, PlainRun):
+                wanted[span.start + at] = True
+            if isinstance(term, SparseNumbers):
+                sparse[term.variables[at]] = at
+            elif isinstance(term, Numbers):
+                name = term.variables[at]
+                numbers[name] = at if read[at : at + 1] == [name] else read.index(name)
+            else:
+                numbers |= {name: read.index(name) for name in term.reads.numbers}
+                categories |= {each.variable: each for each in categories_in(term)}
         return Profiler(
             [(term, weights[span]) for term, span in encoding.spans()],
-            list(dict.fromkeys(name for each in leading for name in each.term.reads.numbers)),
-            {each.label: each.weights.start - start for each in leading if each.term.reads.sparse},
+            numbers,
+            sparse,
             [replace(each, levels=each.known_levels) for each in categories.values()],
             wanted if only_leading else None,
         )
@@ -95,17 +103,18 @@ class Profiler:
         if not (count := variables.count):
             return None
         weight = np.ones(count) if variables.weight is None else variables.weight
-        columns, moments = list(map(variables.number, self.numbers)), []
+        columns, moments = [variables.rows.numbers[:, list(self.numbers.values())].T], []
         end = 0
         for term, weights in self.terms:
             piece: Any = term.transform(variables)
             end += len(weights)
-            if term.reads.sparse:
-                moments.append(_sparse_moments(piece, weight))
-                columns += [*piece[:, list(self.sparse.values())].toarray(order="F").T]
-            elif isinstance(term, PlainRun):
+            if isinstance(term, PlainRun):
                 wanted = slice(None) if self.wanted is None else self.wanted[end - len(weights) : end]
-                mass, *found = _moments(np.asarray(piece)[:, wanted], weight)
+                if isinstance(term, SparseNumbers):
+                    mass, *found = _sparse_moments(piece[:, wanted], weight)
+                    columns.append(piece[:, list(self.sparse.values())].toarray(order="F").T)
+                else:
+                    mass, *found = _moments(np.asarray(piece)[:, wanted], weight)
                 whole = np.zeros((2, len(weights)))
                 whole[:, wanted] = found
                 moments.append(TermMoments(mass, *whole))
@@ -114,7 +123,7 @@ class Profiler:
         masses = [
             np.bincount(each.codes(variables) + 1, weight, each.width + 1)[1:] for each in self.categories
         ]
-        return Measures(count, moments, [Sketch.of(column, weight) for column in columns], masses)
+        return Measures(count, moments, Sketch.of(np.vstack(columns), weight), masses)
 
     def profile(self, model: FittedModel, measures: Measures) -> Profile:
         sizes, means, mass = [], [], measures.moments[0].mass
@@ -132,13 +141,12 @@ class Profiler:
         ]
         with_means = dict.fromkeys([*leading, *others])
         kept = range(len(labels)) if self.wanted is None else others
-        spreads = map(Sketch.spread, measures.sketches, [*self.numbers, *self.sparse])
         return Profile(
             measures.rows,
             [labels[at] for at in kept],
             found[kept].tolist(),
             [TermMean(labels[at], mean[at].tolist()) for at in with_means],
-            list(filter(None, spreads)),
+            measures.sketch.spreads([*self.numbers, *self.sparse]),
             [
                 level_spread(each, own / mass)
                 for each, own in zip(self.categories, measures.level_masses, strict=True)

@@ -157,11 +157,11 @@ def test_shapes(function, expected):
 def test_a_histogram_merged_from_many_parts_is_the_whole_columns(monkeypatch):
     monkeypatch.setattr(histograms, "MOST_POINTS", 5000)
     values = np.random.default_rng(0).gamma(2, size=60_000)
-    sketch = histograms.Sketch.of(np.full(20_000, np.nan), np.ones(20_000))
+    sketch = histograms.Sketch.of(np.full((1, 20_000), np.nan), np.ones(20_000))
     for part in np.split(values, 20):
-        sketch = sketch.merged(histograms.Sketch.of(part, np.ones(len(part))))
-    spread = sketch.spread("x")
-    assert sum(len(values) for values, _ in sketch.pieces) <= 5000
+        sketch = sketch.merged(histograms.Sketch.of(part[None], np.ones(len(part))))
+    [spread] = sketch.spreads(["x"])
+    assert sum(values.size for values, _ in sketch.pieces) <= 5000
     assert spread.gaps == 0.25
     assert spread.shares == pytest.approx(np.histogram(values, spread.edges)[0] / 80_000, abs=1e-3)
 

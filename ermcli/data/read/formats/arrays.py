@@ -1,7 +1,8 @@
 """A NumPy or SciPy sparse matrix from Python, with or without a target."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -27,21 +28,27 @@ def array_source(matrix: Any, target: Any, notation: Notation) -> Source:
         raise DataError("A pair (X, y) needs a matrix X, and a vector y with one value for each row of X.")
     if matrix.shape[1] > MAX_WEIGHTS:
         raise DataError(f"The matrix has {matrix.shape[1]:,} columns; the limit is {MAX_WEIGHTS:,}.")
-    names = [f"x{number}" for number in range(1, matrix.shape[1] + 1)]
+    names = _numbered_names(matrix.shape[1])
     labels = {} if target is None else {TARGET: np.asarray(target)}
     if isinstance(matrix, pd.DataFrame):
         if labels and TARGET in matrix:
             raise DataError(f"X already has a column called {TARGET!r}. Pass one frame and name the target.")
         return FrameSource(matrix.assign(**labels), notation)
     if isinstance(matrix, np.ndarray):
-        return FrameSource(pd.DataFrame(matrix, columns=names, copy=False).assign(**labels), notation)
+        return FrameSource(pd.DataFrame(matrix, columns=list(names), copy=False).assign(**labels), notation)
     return SparseSource(matrix, names, pd.DataFrame(labels or {TARGET: np.full(matrix.shape[0], np.nan)}))
+
+
+@lru_cache(maxsize=1)
+def _numbered_names(count: int) -> tuple[str, ...]:
+    """Kept, since making, hashing and freeing them takes a good share of a quick fit on a wide matrix."""
+    return tuple(f"x{number}" for number in range(1, count + 1))
 
 
 class SparseSource(TypedSource):
     name = "the matrix"
 
-    def __init__(self, matrix: Any, names: list[str], labels: pd.DataFrame) -> None:
+    def __init__(self, matrix: Any, names: Sequence[str], labels: pd.DataFrame) -> None:
         from scipy import sparse
 
         self.matrix = finite_rows(sparse.csr_array(matrix, dtype=float), self.name)
