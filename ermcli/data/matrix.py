@@ -122,10 +122,11 @@ class Matrix:
     def transposed_times(self, values: Array) -> Array:
         if self.ramps:
             return np.concatenate([self._plain.transposed_times(values), self.ramps.transposed_times(values)])
-        product = self.dense.T @ values
-        if isinstance(self.stored, JointLevels):
-            return np.concatenate([product, self.stored.transposed_times(values)])
-        return product if self.sparse is None else np.concatenate([product, self._transposed @ values])
+        if self.stored is None:
+            return self.dense.T @ values
+        is_joint = isinstance(self.stored, JointLevels)
+        product = self.stored.transposed_times(values) if is_joint else self._transposed @ values
+        return np.concatenate([self.dense.T @ values, product]) if self.dense_width else product
 
     @cached_property
     def _transposed(self) -> Any:
@@ -155,7 +156,7 @@ class Matrix:
             return np.append(
                 squares, sparse.filled_counts if weight is None else sparse.transposed_times(weight)
             )
-        squared = self._sparse_with(sparse.data**2)
+        squared = self.sparse_with(sparse.data**2)
         return np.concatenate([squares, squared.T @ (np.ones(len(dense)) if weight is None else weight)])
 
     def gram(self, weight: Array) -> "Gram":
@@ -179,7 +180,7 @@ class Matrix:
         return Gram(whole[:split, :split], whole[split:, :split], whole[split:, split:])
 
     def _sparse_gram(self, weight: Array) -> "Gram":
-        weighted = self._sparse_with(self.sparse.data * np.repeat(weight, np.diff(self.sparse.indptr))).T
+        weighted = self.sparse_with(self.sparse.data * np.repeat(weight, np.diff(self.sparse.indptr))).T
         return Gram(weighted_gram(self.dense, weight), weighted @ self.dense, weighted.tocsr() @ self.sparse)
 
     @cached_property
@@ -232,10 +233,10 @@ class Matrix:
             return replace(self._plain.shifted(shift[: self.plain_width]), ramps=self.ramps)
         dense, sparse, split = self.dense, self.stored, self.dense_width
         if shift[split:].any():
-            sparse = self._sparse_with(self.sparse.data - shift[split:][self.sparse.indices])
+            sparse = self.sparse_with(self.sparse.data - shift[split:][self.sparse.indices])
         return Matrix(dense - shift[:split] if shift[:split].any() else dense, sparse)
 
-    def _sparse_with(self, data: Array) -> Any:
+    def sparse_with(self, data: Array) -> Any:
         return type(self.sparse)((data, self.sparse.indices, self.sparse.indptr), shape=self.sparse.shape)
 
     def absolute_times(self, weights: Array) -> Array:

@@ -78,7 +78,8 @@ class Profiler:
         """The model's own importances choose the variables whose spreads are wanted."""
         weights, encoding = score_weights(model), model.encoding
         leading, read = _leading(importances(model)), encoding.reads.numbers
-        wanted, numbers, sparse, categories = np.zeros(len(weights), dtype=bool), {}, {}, {}
+        wanted, numbers, sparse = np.zeros(len(weights), dtype=bool), {}, {}
+        categories: dict[str, Category] = {}
         for term, span, at in located(model, leading):
             if isinstance(term, PlainRun):
                 wanted[span.start + at] = True

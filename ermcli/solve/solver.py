@@ -7,15 +7,18 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from ermcli.arrays import Array
 from ermcli.data.block import Block
 from ermcli.data.matrix import Matrix
 from ermcli.errors import UsageError
 from ermcli.objective.losses.loss import ConvexLoss, Cornered, LinkLoss, MarginLoss, MulticlassLoss
+from ermcli.objective.losses.regression import Huber
 from ermcli.objective.losses.written import WrittenLoss
 from ermcli.objective.penalties.named import NoPenalty
 from ermcli.runtime.numerics import own_numerics
 from ermcli.runtime.parts import MemoryParts, Parts
 from ermcli.solve.condition.columns import Conditioned, condition
+from ermcli.solve.condition.lone_columns import MergedColumns, merge_lone_columns
 from ermcli.solve.convex import ConvexSolver
 from ermcli.solve.methods.conic import installed_solver
 from ermcli.solve.methods.method import silenced
@@ -23,7 +26,8 @@ from ermcli.solve.nonconvex.lp.solver import solver_for_convex_loss
 from ermcli.solve.problem import Certificate, Problem, Settings, Solution
 
 SORTED_ROWS = 100_000  # up to this many, sorting finds the best constant under a kinked loss soonest
-LEVEL_SLOPE = 1e-12  # of the slope's range
+LEVEL_SLOPE = 1e-12  # of the slope's range, or of its size in a typical row
+HUBER_STEPS = 8
 
 
 class _Engine(Protocol):
@@ -61,9 +65,17 @@ class Solver:
 
         return ZeroOneSolver(self.problem, self.settings, self.data)
 
+    @cached_property
+    def _merged(self) -> tuple[MergedColumns, ConvexSolver] | None:
+        merged = merge_lone_columns(self.problem, self.data)
+        return None if merged is None else (merged, ConvexSolver(merged.problem, self.settings))
+
     @own_numerics()
     def solve(self, lam: float, start: Solution | None = None) -> Solution:
         """The optimum at λ. `start` is the solution of a nearby problem on the same columns."""
+        if lam > 0 and self._merged:
+            merged, solver = self._merged
+            return merged.widened(solver.solve(lam, start and merged.narrowed(start)))
         return self._engine.solve(lam, start)
 
     def path(self, lambdas: Sequence[float], start: Solution | None = None) -> Iterator[Solution]:
@@ -75,6 +87,9 @@ class Solver:
 
     @own_numerics()
     def _stretch(self, lambdas: Sequence[float], start: Solution | None) -> list[Solution]:
+        if min(lambdas) > 0 and self._merged:
+            merged, solver = self._merged
+            return list(map(merged.widened, solver.stretch(lambdas, start and merged.narrowed(start))))
         return self._engine.stretch(lambdas, start) if isinstance(self._engine, ConvexSolver) else []
 
     @own_numerics()
@@ -93,6 +108,12 @@ class Solver:
             isinstance(loss, LinkLoss)
             and problem.intercept
             and (found := _linked_mean_model(rows, loss, self.data.mass))
+        ):
+            return found
+        if (
+            isinstance(loss, Huber)
+            and problem.intercept
+            and (found := _huber_model(rows, loss, self.data.mass))
         ):
             return found
         is_kinked = isinstance(loss, ConvexLoss) and loss.piecewise_linear and isinstance(loss, Cornered)
@@ -141,6 +162,28 @@ def _linked_mean_model(rows: Parts[Block], loss: LinkLoss, mass: float) -> Solut
         lambda block: block.weighted(loss.value(np.full(len(block), score), block.target)).sum()
     )
     return _constant_model(score, losses / mass)
+
+
+def _huber_model(rows: Parts[Block], loss: Huber, mass: float) -> Solution | None:
+    """Newton's method from the mean, which ends on a piecewise linear slope. None if it does not descend."""
+
+    def sums(block: Block) -> Array:
+        residuals = score - block.net_target
+        slopes = residuals.clip(*loss.slopes)
+        weighted, is_inside = block.weighted(slopes), slopes == residuals
+        inside = np.count_nonzero(is_inside) if block.weight is None else block.weight @ is_inside
+        return np.array([weighted.sum(), weighted @ slopes, weighted @ residuals, inside])
+
+    score, last_risk = rows.total(lambda block: block.weighted(block.net_target).sum()) / mass, np.inf
+    for _ in range(HUBER_STEPS):
+        slope, square, product, curvature = rows.total(sums) / mass
+        risk = product - square / 2
+        if curvature and abs(slope) <= LEVEL_SLOPE * np.sqrt(square) < np.inf:
+            return _constant_model(score, risk)
+        if not (curvature and risk < last_risk):
+            break
+        score, last_risk = score - slope / curvature, risk
+    return None
 
 
 def _quantile_model(rows: Block, loss: Any) -> Solution:

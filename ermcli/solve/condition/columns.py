@@ -29,6 +29,7 @@ class Conditioned:
     shape: Shape
     mass: float
     idle: Array  # columns that can add nothing: zero, or constant beside an intercept
+    filled: Array  # how many rows store a cell in each column
 
 
 def condition(problem: Problem) -> Conditioned:
@@ -77,7 +78,7 @@ def condition(problem: Problem) -> Conditioned:
         rows.room,
         len(mean) - first_rows[0].plain_width,
     )
-    return Conditioned(rows, scaling, shape, mass, constant if intercept else magnitude == 0)
+    return Conditioned(rows, scaling, shape, mass, constant if intercept else magnitude == 0, filled)
 
 
 def _statistics(block: Block) -> tuple[Any, ...]:

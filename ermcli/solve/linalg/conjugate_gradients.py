@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from functools import partial
 
 import numpy as np
+from scipy.linalg.blas import daxpy  # in place, and in one pass
 
 from ermcli.arrays import Array
 from ermcli.solve.linalg.forms import AddedHessian, GramMatrix, by_factor, cholesky
@@ -56,8 +57,7 @@ class Operator:
             if not (size > 0 and (curvature := direction @ image) > 0):
                 break
             length = size / curvature
-            solution += length * direction
-            residual -= length * image
+            solution, residual = daxpy(direction, solution, a=length), daxpy(image, residual, a=-length)
             # Each step's gain is known exactly, and the latest gains estimate what is left.
             # A rough solve uses the rule of Nash and Sofer (1990), which stops sooner.
             gained += length * size
@@ -67,7 +67,7 @@ class Operator:
             left = count * length * previous if accuracy > ROUGH else np.inf
             if min(recent, 1e4 * length * size, left) <= accuracy**2 * gained:
                 break
-            direction = preconditioned + size / previous * direction
+            direction = daxpy(direction, preconditioned, a=size / previous)
         else:
             return solution, False
         return solution, True
