@@ -16,6 +16,7 @@ from ermcli.errors import DataError
 from ermcli.explain.effects import Effect, Effects
 from ermcli.model.fitted import FittedModel
 from ermcli.model.importance import PlainRun, importances, placed, term_labels
+from ermcli.model.profile import DeferredProfile
 from ermcli.model.profiling import Profiler, merged
 from ermcli.progress import report
 
@@ -79,7 +80,9 @@ def explain_rows(model: FittedModel, data: Any, read: ReadOptions, strict: bool)
             f"The numbers of {term!r} in {batches.name} are too large to score. Check their units."
         )
     return _ranked(
-        replace(model, profile=profile), f"{counted(measures.rows, 'row')} of {batches.name}", notes
+        replace(model, deferred_profile=DeferredProfile(profile)),
+        f"{counted(measures.rows, 'row')} of {batches.name}",
+        notes,
     )
 
 

@@ -20,7 +20,7 @@ from ermcli.model.fitted import FittedModel, Goodness, Intervals, JointTest
 from ermcli.model.migration import from_format_1
 from ermcli.model.objective import Objective
 from ermcli.model.options import takes_classes
-from ermcli.model.profile import Profile
+from ermcli.model.profile import DeferredProfile, Profile
 from ermcli.model.residuals import ResidualQuantiles
 from ermcli.model.smearing import NO_SMEARING, Smearing
 from ermcli.objective.component import Component
@@ -184,7 +184,7 @@ def _fields(document: dict[str, Any]) -> dict[str, Any]:
         **{key: _take(rest, key, list_of(is_text)) for key in ("notes", "binding", "na")},
         "intervals": _intervals(rest, encoding) if "intervals" in rest else None,
         "smearing": _smearing(rest) if encoding.target_transform else NO_SMEARING,
-        "profile": _part(rest, "profile", Profile),
+        "deferred_profile": DeferredProfile(found) if (found := _part(rest, "profile", Profile)) else None,
         "residuals": _part(rest, "residuals", ResidualQuantiles),
         "likelihood": _part(rest, "likelihood", Goodness),
         "extras": rest,

@@ -9,7 +9,7 @@ import numpy as np
 from ermcli.arrays import EPSILON, Array
 from ermcli.data.terms.encoding import Encoding
 from ermcli.model.objective import Objective
-from ermcli.model.profile import Profile
+from ermcli.model.profile import DeferredProfile, Profile
 from ermcli.model.residuals import ResidualQuantiles
 from ermcli.model.smearing import NO_SMEARING, Smearing, in_file_units
 from ermcli.objective.losses.loss import MulticlassLoss, RegressionLoss
@@ -99,11 +99,16 @@ class FittedModel:
     na: list[str] = field(default_factory=list)  # cells that marked gaps in training, and so do in new data
     intervals: Intervals | None = None
     smearing: Smearing = NO_SMEARING  # for a transformed target under squared loss
-    profile: Profile | None = None  # of the training rows; a fold's model and an old file have none
+    deferred_profile: DeferredProfile | None = None
     residuals: ResidualQuantiles | None = None  # of held-out rows, if the target is a number
     likelihood: Goodness | None = None
     rank: int | None = None  # of the unpenalised columns and the intercept; it is not saved
     extras: dict[str, Any] = field(default_factory=dict)  # further keys of the file, such as "cv"
+
+    @property
+    def profile(self) -> Profile | None:
+        """Of the training rows. A fold's model and an old file have none."""
+        return self.deferred_profile.get() if self.deferred_profile else None
 
     @property
     def target(self) -> str:

@@ -25,8 +25,8 @@ class Sketch(NamedTuple):
 
     @staticmethod
     def of(values: Array, weight: Array) -> "Sketch":
-        """It keeps `values`, so a view would keep its whole chunk."""
-        piece = values, np.broadcast_to(weight, values.shape)
+        """It keeps `values`, so a view would keep its whole chunk. The weights are copied."""
+        piece = values, np.broadcast_to(weight.copy(), values.shape)
         return Sketch((piece,), len(weight), np.zeros(len(values), dtype=int))._bounded()
 
     def merged(self, other: "Sketch") -> "Sketch":

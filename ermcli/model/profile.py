@@ -1,5 +1,6 @@
 """What a model file keeps about its training rows, so that it can be explained without them."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,3 +58,18 @@ class Profile:
 
     def is_consistent(self) -> bool:
         return len(self.terms) == len(self.importances) and min(self.importances, default=0) >= 0
+
+
+class DeferredProfile:
+    """A profile, or what makes it at first use. A pickle holds the profile, and so no sample of rows."""
+
+    def __init__(self, source: Profile | Callable[[], Profile]) -> None:
+        self._source = source
+
+    def get(self) -> Profile:
+        if not isinstance(source := self._source, Profile):
+            source = self._source = source()
+        return source
+
+    def __reduce__(self) -> tuple[type, tuple[Profile]]:
+        return DeferredProfile, (self.get(),)

@@ -25,11 +25,13 @@ from ermcli.data.terms.variables import Binding, Variables
 from ermcli.model.fitted import FittedModel
 from ermcli.model.histograms import Sketch, level_spread
 from ermcli.model.importance import PlainRun, importances, located, over_scores, score_weights, term_labels
-from ermcli.model.profile import Profile, TermMean
+from ermcli.model.profile import DeferredProfile, Profile, TermMean
+from ermcli.runtime.numerics import own_numerics
 
 DETAILED_TERMS = 48  # whose spreads are kept
 SAMPLE_ROWS = 20_000
 HISTOGRAM_ROWS = 4_000  # are enough where no importance is taken from the sample
+DEFERRED_CELLS = 200_000
 SCORES_AT_ONCE = 2_000_000
 GOLDEN_RATIO = (1 + 5**0.5) / 2
 
@@ -167,7 +169,10 @@ def with_profile(model: FittedModel, table: Table) -> FittedModel:
     measures = table.parts.total(partial(measure, stride=stride), merged)
     if (measures := measures or table.parts.total(partial(measure, stride=1), merged)) is None:
         return model
-    return replace(model, profile=profiler.profile(model, measures))
+    # Only `explain` and the model file read it. Until then the model holds the sample, if that is small.
+    make = partial(own_numerics()(Profiler.profile), profiler, model, measures)
+    is_small = measures.rows * len(measures.sketch.pooled_rows) <= DEFERRED_CELLS
+    return replace(model, deferred_profile=DeferredProfile(make if is_small else make()))
 
 
 def _leading(sizes: Array) -> Array:

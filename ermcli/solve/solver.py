@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -102,6 +102,8 @@ class Solver:
         """The best model with no weights."""
         problem, loss = self.problem, self.problem.loss
         rows = _without_columns(problem)
+        if isinstance(loss, MarginLoss) and loss.convex and not (problem.intercept or problem.is_written):
+            return _constant_model(0.0, rows.total(partial(_loss_at_zero, loss=loss)) / self.data.mass)
         if isinstance(loss, ConvexLoss) and loss.quadratic and problem.intercept:
             return _mean_model(rows, self.data.mass)
         if (
@@ -144,6 +146,10 @@ def _without_columns(problem: Problem) -> Parts[Block]:
     )
     merged = Block(Matrix(np.empty((len(labels), 0))), labels, np.arange(len(labels)), masses * 1.0)
     return MemoryParts([merged.rows(masses > 0)])
+
+
+def _loss_at_zero(block: Block, loss: MarginLoss) -> float:
+    return block.weighted(loss.value(block.offset_added(np.zeros(len(block))), block.target)).sum()
 
 
 def _mean_model(rows: Parts[Block], mass: float) -> Solution:

@@ -1,4 +1,5 @@
 import json
+import pickle
 import re
 from dataclasses import replace
 from pathlib import Path
@@ -166,6 +167,16 @@ def test_a_histogram_merged_from_many_parts_is_the_whole_columns(monkeypatch):
     assert spread.shares == pytest.approx(np.histogram(values, spread.edges)[0] / 80_000, abs=1e-3)
 
 
+def test_the_profile_is_of_the_rows_as_they_were_and_no_pickle_holds_them():
+    cells = np.random.default_rng(0).uniform(1, 2, size=(300, 4))
+    frame, cell = pd.DataFrame(cells, columns=list("abwy"), copy=False), np.median(cells[1:, 0])
+    expected = ermcli.fit(frame, sample_weight="w").to_json()
+    model = ermcli.fit(frame, sample_weight="w")
+    cells[:] = cells**3
+    assert cell.tobytes() not in (pickled := pickle.dumps(model))
+    assert pickle.loads(pickled).to_json() == model.to_json() == expected
+
+
 def test_a_small_tables_values_are_not_saved():
     frame = table(12)[["a", "y"]]
     text = ermcli.fit(frame).to_json()
@@ -185,7 +196,7 @@ def test_many_weights_are_one_line_and_every_weight_is_saved(erm):
 
 def test_an_old_file_says_that_it_is_approximate(tmp_path):
     frame = table()[["a", "g", "y"]]
-    model = replace(ermcli.fit(frame), profile=None)
+    model = replace(ermcli.fit(frame), deferred_profile=None)
     assert "approximate" in model.explain().notes[0]
     assert sizes(model.explain()) == pytest.approx(by_prediction(model, frame))
     assert not model.explain(frame).notes

@@ -2,6 +2,7 @@
 
 import re
 from functools import partial
+from itertools import repeat
 
 import numpy as np
 
@@ -34,7 +35,7 @@ _WORD_BREAK = re.compile(r"[^\w#]+|_|(?<=[a-z])(?=[A-Z])|(?<=[a-zA-Z])(?=\d)")
 def find_identifiers(table: Table, candidates: Array, asked_for: frozenset[int]) -> list[int]:
     """Columns of distinct whole numbers whose name marks them. Only those so named are read."""
     candidates = candidates[candidates < len(table.names)]  # a derived variable is asked for
-    stems = [name.rstrip("0123456789") for name in table.header.at(candidates)]
+    stems = list(map(str.rstrip, table.header.at(candidates), repeat("0123456789")))
     marks = set(filter(_is_marked, set(stems)))  # a wide table's names mostly differ only in their numbers
     marked = candidates[np.flatnonzero(list(map(marks.__contains__, stems)))].tolist() if marks else []
     return [at for at in marked if at not in asked_for and _is_distinct_and_whole(table, at)]

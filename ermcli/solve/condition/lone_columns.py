@@ -6,6 +6,7 @@ the same dual, so the certificate of one holds for the other.
 """
 
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
 
@@ -62,7 +63,7 @@ def merge_lone_columns(problem: Problem, data: Conditioned) -> MergedColumns | N
             features = Matrix(features.dense, features.sparse_with(np.where(found > 0, found, sparse.data)))
         return replace(block, features=features)
 
-    names = [problem.names[at] for at in kept.tolist()]
+    names = list(compress(problem.names, is_kept.tolist()))
     narrow = replace(problem, rows=rows.view(merged), names=names, groups=None, order=None)
     return MergedColumns(narrow, places, shares)
 
