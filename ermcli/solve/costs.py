@@ -15,6 +15,7 @@ SPARSE_GRAM_SIZE = 700
 COSTLY_SPARSE_GRAM_SIZE = 100  # where long sparse rows make the matrix itself slow to build
 STIFF_GRAM_SIZE = 9000  # for interior-point equations, on which conjugate gradients stall
 RAMP_GRAM_SIZE, RAMP_GRAM_PRODUCTS = 3000, 5e8  # past these, a sample's matrix preconditions
+LAGGED_RAMP_SIZE, LAGGED_RAMP_CELLS = 500, 30  # from either, a factor serves many steps; cells in a row
 SPARSE_SHARE = 0.2  # of the cells
 LONG_SPARSE_ROW, COSTLY_SPARSE_PRODUCTS = 30, 5e7
 NEARLY_DIAGONAL = 4  # sparse cells in a row, as a few text columns give
@@ -118,6 +119,11 @@ class Shape:
             limit = COSTLY_SPARSE_GRAM_SIZE if is_costly else SPARSE_GRAM_SIZE
         is_wide = size > max(WIDE_RATIO * self.rows * self.classes, LEAST_WIDE)
         return size <= limit and not is_wide and GRAM_BYTES * size * size <= self.room
+
+    def has_costly_ramps(self, size: int) -> bool:
+        """Whether their Gram matrix and its factor cost many products."""
+        is_large = size >= LAGGED_RAMP_SIZE or self.sparse_cells_per_row >= LAGGED_RAMP_CELLS
+        return self.ramp_width > 0 and is_large
 
     def solves_directly(self, size: int) -> bool:
         """Whether Newton's equations are factorised, or are so easy that they might as well be."""

@@ -109,6 +109,18 @@ def test_a_sample_chooses_and_all_rows_are_fitted(unguarded, monkeypatch):
     assert by_products.risks["objective"] == pytest.approx(direct.risks["objective"], rel=1e-9)
 
 
+@pytest.mark.parametrize("classes", [2, 4])
+@pytest.mark.parametrize("formula", ["y ~ s(a) + s(`b b`) + s(a, `b b`)", "y ~ s(a) + `b b` + c"])
+def test_a_lagged_preconditioner_reaches_the_optimum_of_the_matrix(classes, formula, monkeypatch):
+    frame, truth, random = drawn(400)
+    frame["y"] = pd.qcut(truth + random.logistic(size=400) / 2, classes, labels=list("pqrs")[:classes])
+    monkeypatch.setattr(costs, "LAGGED_RAMP_SIZE", np.inf)
+    direct = ermcli.fit(frame, formula=formula)
+    monkeypatch.setattr(costs, "LAGGED_RAMP_SIZE", 0)
+    lagged = ermcli.fit(frame, formula=formula)
+    assert lagged.risks["objective"] == pytest.approx(direct.risks["objective"], rel=1e-9)
+
+
 def test_the_searches_choose_terms_in_each_fold():
     frame, truth, random = drawn(200)
     frame = frame.drop(columns="c").assign(y=truth + random.normal(0, 0.3, 200))

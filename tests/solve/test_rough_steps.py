@@ -7,6 +7,7 @@ from sklearn import linear_model
 import ermcli
 from ermcli.solve.costs import Shape
 from ermcli.solve.linalg.places import Places
+from ermcli.solve.linalg.preconditioners import by_contrasts
 from ermcli.solve.linalg.rough import RoughRows
 
 
@@ -70,3 +71,20 @@ def test_places(positions):
     expected[positions] = vector
     np.testing.assert_array_equal(places.spread(vector), expected.reshape(3, 2))
     np.testing.assert_array_equal(places.taken(expected.reshape(3, 2)), vector)
+
+
+def test_contrasts_invert_a_hessian_of_equally_likely_classes():
+    """Then H = G ⊗ (I − 11ᵀ/K) / K. The last column has no penalty, and its first class is held."""
+    random, columns, classes = np.random.default_rng(0), 5, 3
+    root = random.normal(size=(20, columns))
+    blocks = np.kron(root.T @ root, np.eye(classes)) / classes
+    used = np.delete(np.arange(columns * classes), (columns - 1) * classes)
+    hessian = (np.kron(root.T @ root, np.eye(classes) - 1 / classes) / classes)[np.ix_(used, used)]
+    added, right = np.repeat([1e-3, 0.1, 1, 10, 0], classes)[used], random.normal(size=len(used))
+    inverse = by_contrasts(
+        lambda ridge: lambda slopes: np.linalg.solve(blocks + np.diag(ridge), slopes),
+        hessian.diagonal(),
+        Places(used, columns, classes),
+        added,
+    )
+    np.testing.assert_allclose(inverse(right), np.linalg.solve(hessian + np.diag(added), right), rtol=1e-8)

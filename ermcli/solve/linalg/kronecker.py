@@ -15,9 +15,7 @@ from scipy.linalg import eigh
 
 from ermcli.arrays import Array
 from ermcli.solve.linalg.places import Places
-from ermcli.solve.linalg.preconditioners import LEAST_RIDGE, UNPENALISED, centred, jacobi
-
-EVEN = 0.1  # a relative difference between the classes' added diagonals
+from ermcli.solve.linalg.preconditioners import EVEN, LEAST_RIDGE, UNPENALISED, centred, jacobi
 
 # On arrays of the eigenvectors of D × the columns.
 Inverse = Callable[[Array], Array]

@@ -23,7 +23,7 @@ from ermcli.solve.linalg.hessian import (
     written_out,
 )
 from ermcli.solve.linalg.kronecker import CoreGram, Kronecker
-from ermcli.solve.linalg.preconditioners import Woodbury, block_jacobi, centred, jacobi
+from ermcli.solve.linalg.preconditioners import Woodbury, block_jacobi, by_contrasts, centred, jacobi
 from ermcli.solve.scaling import Scaling
 
 DIRECT_SIZE = 1500  # of a matrix that a preconditioner may factor
@@ -38,7 +38,7 @@ def operator(hessian: Hessian, shape: Shape) -> Operator:
     scaling, columns, places, mass = hessian.scaling, hessian.columns, hessian.places, hessian.mass
     parts = hessian.rows.view(hessian.on_curved(lambda part: part))
     times = product(hessian, parts)
-    if shape.ramp_width and (by_class := _by_class(hessian, shape)):
+    if shape.ramp_width and (by_class := _for_ramps(hessian, shape)):
         return Operator(times, *by_class)
     count, cells = parts.total(lambda part: (len(part.features), part.features.cells))
     scores = count * scaling.classes
@@ -146,6 +146,19 @@ def _diagonal(hessian: Hessian, parts: Parts[CurvedRows]) -> Array:
         )
 
     return np.maximum(hessian.places_in_grid.taken(parts.total(of_part)), 0.0) / hessian.mass
+
+
+def _for_ramps(hessian: Hessian, shape: Shape) -> tuple[Array, Callable] | None:
+    """The diagonal and a preconditioner. With many classes, the blocks cover the held weights too."""
+    classes, places = hessian.scaling.classes, hessian.places_in_grid
+    if classes == 1:
+        return _by_class(hessian, shape)
+    columns = np.append(hessian.columns, hessian.scaling.width)
+    grid = (columns[:, None] * classes + np.arange(classes)).ravel()
+    if not (found := _by_class(replace(hessian, which=grid), shape)):
+        return None
+    diagonal = places.taken(found[0].copy())
+    return diagonal, partial(by_contrasts, found[1], diagonal, places)
 
 
 def _by_class(hessian: Hessian, shape: Shape) -> tuple[Array, Callable] | None:

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.solve.linalg.forms import by_factor, cholesky
+from ermcli.solve.linalg.forms import PINNED, by_factor, cholesky
+from ermcli.solve.linalg.places import Places
 
 UNPENALISED = 1e-6  # an added diagonal below this share of H's
 FEW_FREE = 20  # unpenalised coordinates, which are kept out of a kernel that may serve again
 SAME, ALIKE = 1e-6, 1.0  # relative differences between added diagonals
+EVEN = 0.1  # a relative difference between the classes' added diagonals
 LEAST_RIDGE, LEAST_OF_TYPICAL = 1e-10, 1e-4  # of H's diagonal, and of the usual added share
 
 
@@ -76,6 +78,35 @@ def block_jacobi(
         for factor, core in factors:
             result[core] = by_factor(factor, vector[core])
         return result
+
+    return inverse
+
+
+def by_contrasts(
+    of_grid: Callable[[Array], Callable[[Array], Array]], diagonal: Array, places: Places, added: Array
+) -> Callable[[Array], Array]:
+    """Raising a column's weight in all classes alike changes no loss, which no class's own block can see.
+
+    So `of_grid`, a preconditioner on all columns × classes, gets only the contrasts between the classes.
+    Their mean has just the added curvature, or is fixed by a class that is held at zero.
+    """
+    grid, is_used = places.spread(added), places.spread(np.ones(len(added))) > 0
+    count, in_use = grid.shape[1], is_used.sum(axis=1, keepdims=True)
+    ridge = grid.sum(axis=1, keepdims=True) / np.maximum(in_use, 1)
+    sizes = places.spread(diagonal).max(axis=1, keepdims=True)
+    slack = UNPENALISED * sizes + EVEN * ridge
+    is_even = (np.abs(grid - ridge) <= slack).all(axis=1, keepdims=True) & (in_use >= count - 1)
+    is_held = is_even & ~is_used
+    per_mean = (is_even & (in_use == count)) / np.maximum(ridge, LEAST_RIDGE * sizes + 1e-300)
+    inner = of_grid(np.where(is_used, grid, np.where(is_even, ridge, PINNED)).ravel())
+
+    def inverse(vector: Array) -> Array:
+        slopes = places.spread(vector)
+        slopes -= is_held * slopes.sum(axis=1, keepdims=True)
+        mean = is_even * slopes.mean(axis=1, keepdims=True)
+        moves = inner((slopes - mean).ravel()).reshape(slopes.shape)
+        moves += per_mean * mean - is_even * moves.mean(axis=1, keepdims=True)
+        return places.taken(moves - (is_held * moves).sum(axis=1, keepdims=True))
 
     return inverse
 

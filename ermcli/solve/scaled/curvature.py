@@ -1,5 +1,7 @@
 """The risk's Hessian in the form that the cost model prefers."""
 
+from functools import cache, partial
+
 import numpy as np
 
 from ermcli.arrays import Array
@@ -8,7 +10,8 @@ from ermcli.solve.linalg.conjugate_gradients import Operator, OperatorFirst
 from ermcli.solve.linalg.elimination import SparseGram, is_panel
 from ermcli.solve.linalg.forms import GramMatrix, HessianForm
 from ermcli.solve.linalg.hessian import Hessian, RowCurvature
-from ermcli.solve.linalg.operator import operator
+from ermcli.solve.linalg.kept_preconditioner import KeptPreconditioner, LaggedOperator
+from ermcli.solve.linalg.operator import operator, product
 from ermcli.solve.linalg.rough import RoughRows
 from ermcli.solve.scaled.quadratic import submatrix
 from ermcli.solve.scaled.risk import Risk
@@ -44,6 +47,9 @@ def inexact_hessian_form(risk: Risk, row_curvature: RowCurvature, which: Array) 
     hessian = risk.hessian(row_curvature, which)
     if not (risk.needs_qr or risk.rest) and is_panel(hessian, risk.shape, risk.loss.quadratic):
         return SparseGram.of(hessian, risk.shape)
+    is_plain = risk.rows.in_memory and not (risk.needs_qr or risk.rest or risk.loss.quadratic)
+    if is_plain and risk.shape.has_costly_ramps(len(which)):
+        return _lagged_operator(risk, hessian)
     products = risk.shape.products_per_gram(len(which))
     if not _puts_off_gram(risk, len(which), products):
         return hessian_form(risk, row_curvature, which, is_rough=True)
@@ -67,6 +73,13 @@ def cornered_hessian_form(risk: Risk, row_curvature: RowCurvature, which: Array)
 def _puts_off_gram(risk: Risk, size: int, products: int) -> bool:
     is_plain = not (risk.needs_qr or risk.loss.quadratic or risk.rest) and risk.shape.holds_gram(size)
     return is_plain and products >= COSTLY_GRAM_PRODUCTS
+
+
+def _lagged_operator(risk: Risk, hessian: Hessian) -> LaggedOperator:
+    fresh, kept = cache(partial(operator, hessian, risk.shape)), risk.cache.preconditioner
+    if kept is None or not np.array_equal(kept.which, hessian.which):
+        kept = risk.cache.preconditioner = KeptPreconditioner(hessian.which, fresh().diagonal)
+    return LaggedOperator(product(hessian), kept, fresh)
 
 
 def _rough_operator(risk: Risk, hessian: Hessian) -> Operator:

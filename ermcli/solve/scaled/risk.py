@@ -16,6 +16,7 @@ from ermcli.runtime.parts import Parts, add
 from ermcli.solve.costs import Shape
 from ermcli.solve.linalg.forms import HessianForm
 from ermcli.solve.linalg.hessian import Hessian, RowCurvature, column_sums
+from ermcli.solve.linalg.kept_preconditioner import KeptPreconditioner
 from ermcli.solve.linalg.rough import RoughRows
 from ermcli.solve.scaled.basis import KinkTable
 from ermcli.solve.scaled.envelope import Envelope
@@ -54,6 +55,7 @@ class Cache:
     gram: tuple[Array, Array] | None = None  # of a quadratic loss: its coordinates, and the matrix
     operator: tuple[Array, HessianForm] | None = None  # the same, where no matrix is held
     kinks: KinkTable | None = None  # with the active set at the latest λ
+    preconditioner: KeptPreconditioner | None = None
     rough_rows: RoughRows | None = None
     sample: "list[Risk | None]" = field(default_factory=list)  # empty until one is asked for
 
