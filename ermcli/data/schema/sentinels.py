@@ -22,27 +22,27 @@ FAR_FOR_A_CODE, FAR_FOR_ANY_VALUE, FAR_FOR_ONE_CELL = 1.0, 10.0, 1000.0
 FEWEST_OTHER_VALUES = 10
 _CODE = re.compile(r"-9|-?9+[6-9](\.9+)?|-?(7{3,}|8{2,})|-1000+|-1{3,}")
 _NEGATIVE_CODE = re.compile(r"-9{2,}(\.9+)?")
+FIRST_ROWS = 10
 SIBLING_CODES = 3  # surveys use 96 to 99 side by side, for different kinds of gap
 
 
 def sentinel_notes(table: Table, selection: Selection, statistics: ColumnStatistics) -> list[str]:
-    positions, sample, lows, highs = selection.numeric, statistics.sample, statistics.lows, statistics.highs
+    runs = [(selection.numeric, statistics.sample, statistics.lows, statistics.highs)]
     if not selection.target_is_text and selection.target is not None and len(statistics.target_sample):
-        target = statistics.target_sample
-        positions, sample = np.append(positions, selection.target), np.column_stack([sample, target])
-        lows, highs = np.append(lows, target.min()), np.append(highs, target.max())
-    candidates = [
-        (int(positions[slot]), float(ends[slot]))
-        for ends in (lows, highs)
-        for slot in np.flatnonzero(_may_be_far(sample, ends))
-        if positions[slot] < selection.first_derived
-        and _is_far(float(ends[slot]), *_beside(sample[:, slot], float(ends[slot]))[1:], sample[:, slot])
-    ]
+        target = statistics.target_sample[:, None]
+        runs.append((np.array([selection.target]), target, target.min(axis=0), target.max(axis=0)))
+    candidates, column = [], {}
+    for side in range(2):
+        for positions, sample, *ends in runs:
+            for slot in _may_be_far(sample, ends[side]):
+                position, value, cells = int(positions[slot]), float(ends[side][slot]), sample[:, slot]
+                if position < selection.first_derived and _is_far(value, *_beside(cells, value)[1:], cells):
+                    candidates.append((position, value))
+                    column[position] = cells
     if not candidates:
         return []
     found = np.array(list(table.parts.map(partial(_measured, candidates=candidates))))
     counts, lows, highs = found[..., 0].sum(axis=0), found[..., 1].min(axis=0), found[..., 2].max(axis=0)
-    column = dict(zip(positions.tolist(), sample.T, strict=True))
     sentinels, lone = [], []
     for (position, value), count, low, high in zip(candidates, counts, lows, highs, strict=True):
         place = f"{spell(value)} in {quoted(table.names[position])}"
@@ -59,7 +59,14 @@ def sentinel_notes(table: Table, selection: Selection, statistics: ColumnStatist
 
 
 def _may_be_far(sample: Array, ends: Array) -> Array:
-    """A quick test of every column at once, which passes all that `_is_far` would."""
+    """The columns that pass a quick test, as do all that `_is_far` would. A few rows rule out most."""
+    slots = np.flatnonzero(_stands_apart(sample[:FIRST_ROWS], ends)[0])
+    is_apart, has_range = _stands_apart(sample.take(slots, axis=1), ends[slots])
+    return slots[is_apart & has_range]
+
+
+def _stands_apart(sample: Array, ends: Array) -> tuple[Array, Array]:
+    """Whether each end is far from the other cells, which more rows can only undo; and whether those vary."""
     with np.errstate(over="ignore", invalid="ignore"):
         others = sample - ends
         np.abs(others, out=others)
@@ -68,7 +75,7 @@ def _may_be_far(sample: Array, ends: Array) -> Array:
         nearest = np.fmin.reduce(others, axis=0, initial=np.inf)
         farthest = np.fmax.reduce(others, axis=0, initial=0.0)
         is_far = nearest > FAR_FOR_A_CODE * (farthest - nearest)
-        return (nearest < farthest) & (is_far | ((ends <= -99) & (ends + nearest >= 0)))
+        return is_far | ((ends <= -99) & (ends + nearest >= 0)), nearest < farthest
 
 
 def _is_far(value: float, low: float, high: float, sample: Array) -> bool:

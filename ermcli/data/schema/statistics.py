@@ -52,7 +52,8 @@ class ColumnStatistics:
 
     @property
     def sample(self) -> Array:
-        return np.concatenate([numbers for numbers, _ in self.samples])
+        pieces = [numbers for numbers, _ in self.samples]
+        return pieces[0] if len(pieces) == 1 else np.concatenate(pieces)
 
     @property
     def target_sample(self) -> Array:
