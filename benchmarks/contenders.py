@@ -15,7 +15,7 @@ from benchmarks.tables import Table, one_hot
 # Seconds; the weights, the objective itself, or None if neither is comparable; and the intercept.
 Fitted = tuple[float, np.ndarray | float | None, Any]
 GROUP_SIZE = 10
-ADELIE_TOL = 1e-7
+ADELIE_TOL = 1e-12  # the loosest half-decade at which every λ ends within 1e-6
 
 
 @dataclass(frozen=True)
