@@ -26,7 +26,7 @@ from ermcli.solve.path.follower import Follower
 from ermcli.solve.plan import own_methods, plan
 from ermcli.solve.problem import Problem, Settings, Solution
 from ermcli.solve.scaled.iterate import Iterate
-from ermcli.solve.scaled.nonsmooth import NonsmoothTerm, build_nonsmooth_term
+from ermcli.solve.scaled.nonsmooth import build_nonsmooth_term
 from ermcli.solve.scaled.risk import QR_RESOLUTION, Risk
 from ermcli.solve.scaled.scaled_problem import ScaledProblem
 
@@ -105,9 +105,8 @@ class ConditionedSolver:
 
     def scaled(self, lam: float) -> tuple[ScaledProblem, Array]:
         """The problem at this λ, and the columns left out because others span them."""
-        nonsmooth = (
-            self._unit_term.times(lam) if lam else build_nonsmooth_term(self.problem, self.scaling, 0.0)
-        )
+        # Bound afresh each time, since reweighting changes its penalty between solves.
+        nonsmooth = build_nonsmooth_term(self.problem, self.scaling, lam)
         key = nonsmooth.penalty.exempt.tobytes()
         if key not in self._by_exempt:
             live = self.scaling.per_weight(~self.data.idle, self.problem.intercept) | nonsmooth.tied
@@ -161,10 +160,6 @@ class ConditionedSolver:
         return Solution(
             weights, intercept, float(verdict.risk), verdict.penalty, certificate_of(verdict), *named
         )
-
-    @cached_property
-    def _unit_term(self) -> NonsmoothTerm:
-        return build_nonsmooth_term(self.problem, self.scaling, 1.0)
 
     @cached_property
     def _file_order(self) -> Array:
