@@ -9,12 +9,13 @@ from functools import cached_property
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import blas, lapack, solve_triangular
 
 from ermcli.arrays import Array
 
 PINNED = 1e40  # an added diagonal this many times the curvature holds a coordinate still
 WORTH_SHRINKING, MOST_FREE_SHARE = 60, 0.85  # for leaving pinned coordinates out of a factorisation
+LARGE_FACTOR = 100  # from this size, dpotrs spends longer packing the factor than solving for one vector
 FIRST_LIFT, LIFT_GROWTH, LAST_LIFT = 1e-14, 30, 1e3  # of a diagonal that rounding has made indefinite
 
 
@@ -125,6 +126,8 @@ class QrFactor:
 
 
 def by_factor(factor: Array, vector: Array) -> Array:
+    if vector.ndim == 1 and len(vector) >= LARGE_FACTOR:
+        return blas.dtrsv(factor, blas.dtrsv(factor, vector, lower=1), lower=1, trans=1, overwrite_x=1)
     return lapack.dpotrs(factor, vector, lower=1)[0]
 
 
