@@ -32,6 +32,7 @@ class Posterior:
         self._probed: Array | None = None
         self._gram = np.empty((len(direct), len(direct)))
         self._direct_features = features.columns(direct)
+        self._others = np.flatnonzero(~self.is_direct)
         self.refresh()
 
     def refresh(self) -> None:
@@ -47,7 +48,7 @@ class Posterior:
         lower = linalg.cholesky(hessian.T, lower=True, overwrite_a=True, check_finite=False)
         self._root = linalg.lapack.dtrtri(lower, lower=True, overwrite_c=True)[0]  # H⁻¹ = rootᵀ·root
         if not self.is_direct.all():
-            self._diagonal = self.features.squares(self.curvature) + penalty
+            self._diagonal = self._other_features.squares(self.curvature) + penalty[self._others]
         if not len(self.weights):
             level = np.average(self.scores, weights=self.curvature)
             moments = self.features.transposed_times(self.curvature * (self.scores - level))
@@ -81,12 +82,18 @@ class Posterior:
         return float(means @ means / dispersion / 2 + np.log(lower.diagonal()).sum())
 
     @cached_property
+    def _other_features(self) -> Matrix:
+        return self.features.columns(self._others)
+
+    @cached_property
     def _signs(self) -> Array:
         count = int(np.clip(PROBED_ROWS // len(self.features), FEWEST_PROBES, MOST_PROBES))
         return np.random.default_rng(0).choice([-1.0, 1.0], (len(self.features), count))
 
     def _preconditioned(self, gradient: Array) -> Array:
-        step = np.empty_like(gradient) if self.is_direct.all() else (gradient.T / self._diagonal).T
+        step = np.empty_like(gradient)
+        if len(self._others):
+            step[self._others] = (gradient[self._others].T / self._diagonal).T
         step[self.direct] = self._root.T @ (self._root @ gradient[self.direct])
         return step
 
