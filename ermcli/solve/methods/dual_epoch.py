@@ -8,6 +8,7 @@ from ermcli.arrays import Array
 from ermcli.runtime.compiled import compiled, prefetch
 
 AHEAD, PER_CACHE_LINE = 4, 8  # rows; and numbers
+RELAXATION = 1.4  # going past each minimum saves about a sixth of the epochs
 PLACE, LOW, HIGH, SHARE, SQUARE, MULTIPLIER = range(6)
 
 
@@ -65,7 +66,7 @@ def epoch(
         gap += terms[kink, SHARE] * room * residual
         worst = max(worst, abs(residual))
         curvature = terms[kink, SHARE] * (terms[kink, SQUARE] + stiffness)
-        new = min(max(old + residual / curvature, terms[kink, LOW]), terms[kink, HIGH])
+        new = min(max(old + RELAXATION * residual / curvature, terms[kink, LOW]), terms[kink, HIGH])
         terms[kink, MULTIPLIER], change = new, terms[kink, SHARE] * (new - old)
         for column in range(width):
             weights[column] -= change * dense[row, column]
