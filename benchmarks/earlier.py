@@ -1,5 +1,7 @@
 """Searches on real tables, beside another checkout of erm. Each is a whole command, run once.
 
+The first that compiles a loop takes a few seconds more, so run this twice after an install.
+
 python -m benchmarks.earlier CHECKOUT FOLDER    # FOLDER holds AmesHousing.txt and adult.data
 """
 

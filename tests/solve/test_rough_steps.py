@@ -6,6 +6,8 @@ from sklearn import linear_model
 
 import ermcli
 from ermcli.solve.costs import Shape
+from ermcli.solve.linalg.conjugate_gradients import Operator, OperatorFirst
+from ermcli.solve.linalg.forms import AddedHessian
 from ermcli.solve.linalg.places import Places
 from ermcli.solve.linalg.preconditioners import by_contrasts
 from ermcli.solve.linalg.rough import RoughRows
@@ -88,3 +90,9 @@ def test_contrasts_invert_a_hessian_of_equally_likely_classes():
         added,
     )
     np.testing.assert_allclose(inverse(right), np.linalg.solve(hessian + np.diag(added), right), rtol=1e-8)
+
+
+def test_the_matrix_takes_over_when_rounding_swamps_the_curvature():
+    swamped = Operator(lambda vector: -vector, np.ones(2), lambda _: lambda vector: vector.copy())
+    form = OperatorFirst(swamped, lambda: np.diag([2.0, 4.0]), most_iterations=10)
+    assert form.solve(AddedHessian(np.zeros(2)), np.ones(2), 1e-8) == pytest.approx([0.5, 0.25])

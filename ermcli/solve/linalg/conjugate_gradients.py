@@ -55,7 +55,7 @@ class Operator:
             image = added.times(direction)
             image += times(direction)
             if not (size > 0 and (curvature := direction @ image) > 0):
-                break
+                return solution, bool(size == 0)  # otherwise rounding has swamped the curvature
             length = size / curvature
             solution, residual = daxpy(direction, solution, a=length), daxpy(image, residual, a=-length)
             # Each step's gain is known exactly, and the latest gains estimate what is left.

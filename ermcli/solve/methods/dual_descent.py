@@ -5,8 +5,7 @@ With the columns scaled so that the penalty is ‖v‖² / 2, the dual is a quad
     maximise  −‖Σ uᵢaᵢxᵢ‖² / 2 − Σ uᵢaᵢ·placeᵢ     over lowᵢ ≤ aᵢ ≤ highᵢ,     with v = −Σ uᵢaᵢxᵢ
 
 One multiplier is updated at the cost of one row, so no Hessian is needed. That suits sparse and
-square tables.
-A free intercept b adds the constraint Σ uᵢaᵢ = 0, which is met by the method of multipliers:
+square tables. A free intercept b adds the constraint Σ uᵢaᵢ = 0, which is met by the method of multipliers:
 ρ(Σ uᵢaᵢ)² / 2 is taken from the dual, and b moves by −ρ Σ uᵢaᵢ after each epoch.
 
 Once it is known which multipliers are inside their boxes, the rest is a linear system, on which a few slow
