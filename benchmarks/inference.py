@@ -3,6 +3,7 @@
 Each time is of the whole path from a frame: encoding, the check for rank, the fit and the errors.
 """
 
+import logging
 import sys
 import warnings
 from collections.abc import Callable
@@ -50,6 +51,7 @@ def best_time(work: Callable[[], Any]) -> tuple[float, Any]:
 
 
 def main(adult: str | None = None) -> None:
+    logging.getLogger("ermcli").setLevel(logging.WARNING)  # pyfixest turns on every log
     import pyfixest
 
     warnings.simplefilter("ignore")

@@ -9,16 +9,22 @@ from typing import Any
 
 import numba
 from llvmlite import ir
-from numba.extending import intrinsic
+from numba.extending import intrinsic, register_jitable
+
+# A loop releases Python's lock, and divides by zero as NumPy does.
+_OPTIONS: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
 
 
 def compiled(function: Callable) -> Callable:
-    """The loop releases Python's lock, and divides by zero as NumPy does."""
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy", "fastmath": {"reassoc", "contract"}}
     try:
-        return numba.njit(cache=True, **options)(function)
+        return numba.njit(cache=True, **_OPTIONS)(function)
     except RuntimeError:  # numba found no folder that it may write its cache to
-        return numba.njit(**options)(function)
+        return numba.njit(**_OPTIONS)(function)
+
+
+def compiled_part(function: Callable) -> Callable:
+    """For a function that only compiled loops call, which is then quicker to compile."""
+    return register_jitable(**_OPTIONS)(function)
 
 
 def _prefetch(_: Any, array: Any, index: Any) -> tuple[Any, Callable]:

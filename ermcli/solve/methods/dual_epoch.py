@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.runtime.compiled import compiled, prefetch
+from ermcli.runtime.compiled import compiled, compiled_part, prefetch
 
 AHEAD, PER_CACHE_LINE = 4, 8  # rows; and numbers
 RELAXATION = 1.4  # going past each minimum saves about a sixth of the epochs
@@ -76,7 +76,7 @@ def epoch(
     return kept, gap, worst
 
 
-@compiled
+@compiled_part
 def _shuffle(values: Array, seed: int) -> None:
     """Fisher and Yates's, from Knuth's 64-bit linear congruential generator: quicker than NumPy's."""
     state, half = np.uint64(seed), np.uint64(32)

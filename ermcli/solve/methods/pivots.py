@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ermcli.arrays import Array
-from ermcli.runtime.compiled import compiled
+from ermcli.runtime.compiled import compiled, compiled_part
 from ermcli.solve.scaled.basis import ON_FACE, ActiveBasis
 
 NO_KINK = NO_EDGE = -1
@@ -82,7 +82,7 @@ def pivot(
     return most, False
 
 
-@compiled
+@compiled_part
 def _descending(
     terms: Terms, basis: ActiveBasis, gradient: Array, tolerance: float, is_jammed: bool
 ) -> tuple[Array, int, bool]:
@@ -116,7 +116,7 @@ def _descending(
     return amounts, best, has_face
 
 
-@compiled
+@compiled_part
 def _line_search(
     terms: Terms,
     basis: ActiveBasis,
@@ -178,7 +178,7 @@ def _line_search(
     return length, found
 
 
-@compiled
+@compiled_part
 def _put_on_side(terms: Terms, multipliers: Array, gradient: Array, kink: int, is_high: bool) -> None:
     slope = terms.high[kink] if is_high else terms.low[kink]
     for place in range(terms.starts[kink], terms.starts[kink + 1]):
@@ -186,7 +186,7 @@ def _put_on_side(terms: Terms, multipliers: Array, gradient: Array, kink: int, i
     multipliers[kink] = slope
 
 
-@compiled
+@compiled_part
 def _join_face(terms: Terms, basis: ActiveBasis, edge: int) -> None:
     """The edge is one more direction on the face, so the others are made conjugate to it."""
     edges, rates = basis.edges, np.zeros(len(basis.held))
@@ -197,7 +197,7 @@ def _join_face(terms: Terms, basis: ActiveBasis, edge: int) -> None:
     basis.held[edge] = ON_FACE
 
 
-@compiled
+@compiled_part
 def _hold(terms: Terms, basis: ActiveBasis, kink: int, edge: int) -> None:
     """The kink takes over this edge, or else the one direction on the face that is left to move it."""
     edges, held, size = basis.edges, basis.held, len(basis.held)
@@ -220,7 +220,7 @@ def _hold(terms: Terms, basis: ActiveBasis, kink: int, edge: int) -> None:
     held[edge], basis.is_held[kink] = kink, True
 
 
-@compiled
+@compiled_part
 def _exchange(edges: Array, edge: int, rates: Array) -> None:
     """The simplex pivot: a quantity that the edges moved at these rates is now moved by this one alone."""
     for at in range(len(edges)):
@@ -229,7 +229,7 @@ def _exchange(edges: Array, edge: int, rates: Array) -> None:
         edges[at, edge] = part
 
 
-@compiled
+@compiled_part
 def _metric_square(terms: Terms, edges: Array, edge: int) -> float:
     square = 0.0
     for at in range(len(edges)):
@@ -237,7 +237,7 @@ def _metric_square(terms: Terms, edges: Array, edge: int) -> float:
     return square
 
 
-@compiled
+@compiled_part
 def _times(edges: Array, amounts: Array, first: int, end: int) -> Array:
     """For amounts that are 0 outside this range."""
     product = np.zeros(len(edges))
@@ -249,7 +249,7 @@ def _times(edges: Array, amounts: Array, first: int, end: int) -> Array:
     return product
 
 
-@compiled
+@compiled_part
 def _add(total: Array, factor: float, vector: Array) -> None:
     if factor:
         for at in range(len(total)):
