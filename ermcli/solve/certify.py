@@ -224,9 +224,8 @@ def _corrected(
                 AddedHessian(model.damping), -model.gradient - held, CORRECTION_ACCURACY
             )
     else:
-        step = newton_step(
-            problem, model, which, replace(iterate, prox_smoothing=CORRECTION_SMOOTHING), accuracy
-        )
+        start = replace(iterate, prox_smoothing=CORRECTION_SMOOTHING)
+        step = newton_step(problem, model, which, start, accuracy, by_signs=False)
         move, iterate = step.move, replace(iterate, duals=step.duals)
     moved = Point(scaling, move, move=True)
 

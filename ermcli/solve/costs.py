@@ -180,6 +180,11 @@ class Shape:
         is_dense = self.dense_width == self.width or self.classes > 1
         return is_piecewise or not (is_dense and self.sample_rows and self.rows * self.width > COSTLY_CELLS)
 
+    def factor_outweighs_rows(self, size: int) -> bool:
+        """Whether a sparse Gram matrix costs less to build than to factorise."""
+        entries = self.sparse_cells_per_row
+        return entries > 0 and self.cells * (entries * SPARSE_SLOWDOWN + GRAM_PASS) < size**3 / 3
+
     def affords_qr(self, size: int) -> bool:
         return size <= DENSE_GRAM_SIZE and self.rows * self.classes * size**2 <= QR_PRODUCTS
 

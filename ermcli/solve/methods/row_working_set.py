@@ -40,6 +40,8 @@ class RowWorkingSet:
         if stage is None:
             return None
         shape, near, size = problem.risk.shape, stage.near, stage.support
+        if shape.factor_outweighs_rows(size) and not problem.nonsmooth.penalty.square.any():
+            return None  # the interior point would gain nothing, and each violator would cost a new solve
         # With `near` rows inside the smoothing, scores are off by about √(size / near) of its reach.
         count = int(min(7 * np.sqrt(size * near), 2.5 * near)) + 2 * min(size, near) + 100
         is_placed = stage.last_gap < np.inf or 10 * near <= shape.rows

@@ -30,11 +30,21 @@ SLOPE_ROUNDING = 16 * EPSILON
 
 
 def newton_step(
-    problem: ScaledProblem, model: QuadraticModel, which: Array, start: Iterate, accuracy: float
+    problem: ScaledProblem,
+    model: QuadraticModel,
+    which: Array,
+    start: Iterate,
+    accuracy: float,
+    by_signs: bool = True,
 ) -> Step:
-    """Minimise a model of the coordinates `which`, leaving the others where they are."""
+    """Minimise a model of the coordinates `which`, leaving the others where they are.
+
+    Holding the signs is quickest. Where H is singular, it can leave the slopes less exact than the others do.
+    """
     duals = Duals(start.duals.slope[which], start.duals.constraints)
-    part = _minimised(model, problem.nonsmooth.restricted(which), duals, start.prox_smoothing, accuracy)
+    part = _minimised(
+        model, problem.nonsmooth.restricted(which), duals, start.prox_smoothing, accuracy, by_signs
+    )
     if len(which) == len(problem.live):
         return part
     theta, move, slope = start.theta.copy(), np.zeros(len(problem.live)), np.zeros(len(problem.live))
@@ -43,7 +53,12 @@ def newton_step(
 
 
 def _minimised(
-    model: QuadraticModel, nonsmooth: NonsmoothTerm, duals: Duals, smoothing: float, accuracy: float
+    model: QuadraticModel,
+    nonsmooth: NonsmoothTerm,
+    duals: Duals,
+    smoothing: float,
+    accuracy: float,
+    by_signs: bool,
 ) -> Step:
     """`accuracy` is relative to the step's own length."""
     anchor, ridge = model.anchor, 2 * nonsmooth.penalty.square
@@ -52,7 +67,7 @@ def _minimised(
         move = model.curvature.solve(added, -(model.gradient + ridge * anchor), accuracy)
         return Step(anchor + move, move, Duals(ridge * (anchor + move), duals.constraints), smoothing)
 
-    if nonsmooth.is_separable and (found := _with_corners(model, nonsmooth, accuracy)):
+    if by_signs and nonsmooth.is_separable and (found := _with_corners(model, nonsmooth, accuracy)):
         theta = anchor + found.move
         return Step(theta, found.move, Duals(found.slope + ridge * theta, duals.constraints), smoothing)
 
