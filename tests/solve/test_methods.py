@@ -191,6 +191,16 @@ def test_the_active_set_follows_a_path_with_tied_rows(loss, penalty):
     assert found.certificate.route == ("active-set",)
 
 
+@pytest.mark.parametrize(("rows", "width", "seed"), [(1500, 1200, 4), (2000, 4000, 3)])
+def test_tied_rows_and_rare_columns_under_l1_certify_at_the_first_attempt(rows, width, seed, monkeypatch):
+    rng, usual = np.random.default_rng(seed), plan.plan
+    features = (rng.random((rows, width)) < 6 / width) * 1.0
+    target = np.round(features @ rng.normal(size=width) + rng.normal(size=rows))
+    monkeypatch.setattr(conditioned, "plan", lambda *given, warm: usual(*given, warm=warm)[:1])
+    problem = problem_of(features, target, LOSSES["absolute"](), PENALTIES["l1"](), sparse_from=0)
+    assert Solver(problem).solve(1 / rows).certificate.gap <= 1e-9
+
+
 def tall(loss, penalty, count=20_000, width=12, **settings):
     rng = np.random.default_rng(0)
     features = rng.normal(size=(count, width))

@@ -35,6 +35,7 @@ MAX_STEPS = 200
 LOST_IN_ROUNDING = -1e-9
 NO_SEARCH_GAIN, NO_SEARCH_GAIN_AT_KINK = 1e-10, 1e-12
 LAST_GAIN = 1e-8
+VERTEX_GAP = 1e-6  # nearer than this to a kinked optimum, the slopes must be exact though H is singular
 STALLED_GAIN, TRIFLING_GAIN, MOST_TRIFLES = 1e-14, 1e-13, 5
 COARSE_GOAL = 1e-12
 # With smoothing, the goal is this share of the multiplier residual. The first step has a finer one.
@@ -207,7 +208,8 @@ class Descender:
         if self._step_is_cheap(which, hessian):
             accuracy = EXACT_STEP
         model = quadratic_model(problem, start.theta, here.gradient, which, hessian, typical, damping)
-        return newton_step(problem, model, which, start, accuracy)
+        is_at_vertex = start.smoothing > 0 and start.gap < VERTEX_GAP
+        return newton_step(problem, model, which, start, accuracy, by_signs=not is_at_vertex)
 
     def _roughest(self, theta: Array, gradient: Array, history: _History) -> float:
         """Rough steps on a smooth problem take fewer products in all, for as long as they converge."""
