@@ -181,11 +181,12 @@ def test_steps_by_products_alone_match_the_unreduced_problem(loss, penalty, monk
     monkeypatch.setattr(operator, "DIRECT_SIZE", 0)
     monkeypatch.setattr(column_working_set, "ALL_AT_ONCE", 0)
     monkeypatch.setattr(nonsmooth, "FEW_CELLS", 0)
-    if penalty != "group-lasso":  # so that only orthant descent is left
-        monkeypatch.setattr(step, "_by_active_set", None)
+    descend, steps = step.by_orthant_descent, []
+    monkeypatch.setattr(step, "by_orthant_descent", lambda *given: steps.append(descend(*given)) or steps[-1])
     case = replace(case_of(loss, penalty, 60, 40, sparse_from=6), lam=0.003)
     found, oracle = Solver(case.problem, SWEEP).solve(case.lam), Oracle(case)
     assert oracle.objective(found.weights, found.intercept) <= oracle.minimum(found.objective) * (1 + 1e-9)
+    assert penalty == "group-lasso" or (steps and all(steps))  # no step fell back on another method
     if loss == "multinomial":  # zero is each column's median
         assert found.weights.any() and not np.median(found.weights, axis=1).any()
 
