@@ -8,6 +8,7 @@ import numpy as np
 
 from ermcli.arrays import Array
 from ermcli.data.matrix import Matrix
+from ermcli.runtime.parts import Parts
 
 
 @dataclass(frozen=True)
@@ -55,6 +56,11 @@ class Block:
         step = max(rows, 1)
         for start in range(0, len(self), step):
             yield self if len(self) <= step else self.rows(slice(start, start + step))
+
+    @staticmethod
+    def of_all(rows: Parts["Block"]) -> "Block":
+        """Every row, in memory."""
+        return Block.stack(list(rows.map(lambda block: block)))
 
     @staticmethod
     def stack(blocks: Sequence["Block"]) -> "Block":

@@ -40,6 +40,11 @@ class Gram:
     across: Any = 0.0  # sparse columns × dense columns
     sparse: Any = 0.0
 
+    @staticmethod
+    def of(whole: Array, dense_width: int) -> "Gram":
+        dense, rest = slice(dense_width), slice(dense_width, None)
+        return Gram(whole[dense, dense], whole[rest, dense], whole[rest, rest])
+
     def __add__(self, other: "Gram") -> "Gram":
         return Gram(self.dense + other.dense, self.across + other.across, self.sparse + other.sparse)
 
@@ -167,8 +172,7 @@ class Matrix:
         if self.stored is None:
             return Gram(weighted_gram(self.dense, weight))
         if len(self) * self.width**2 < SPARSE_PRODUCT_OVERHEAD:
-            whole = weighted_gram(self.to_dense(), weight)
-            return Gram(whole[:split, :split], whole[split:, :split], whole[split:, split:])
+            return Gram.of(weighted_gram(self.to_dense(), weight), split)
         if isinstance(self.stored, JointLevels):
             across = self.stored.transposed_times(np.multiply(self.dense, weight[:, None], order="C"))
             return Gram(weighted_gram(self.dense, weight), across, self.stored.gram(weight))
@@ -176,8 +180,7 @@ class Matrix:
             return self._sparse_gram(weight)
         whole, (regrouped, places) = np.empty((self.width, self.width)), self._with_common_columns_dense
         regrouped._sparse_gram(weight).write_to(whole)
-        whole = whole[places].take(places, axis=1)
-        return Gram(whole[:split, :split], whole[split:, :split], whole[split:, split:])
+        return Gram.of(whole[places].take(places, axis=1), split)
 
     def _sparse_gram(self, weight: Array) -> "Gram":
         weighted = self.sparse_with(self.sparse.data * np.repeat(weight, np.diff(self.sparse.indptr))).T

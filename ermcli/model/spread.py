@@ -28,7 +28,7 @@ def sample_rows(rows: Parts[Block], encoding: Encoding, seed: int) -> Block:
         lambda left, right: (left[0] + right[0], max(left[1], right[1])),
     )
     if count <= wanted:
-        return Block.stack(list(rows.map(lambda block: block)))
+        return Block.of_all(rows)
     ids = np.sort(np.random.default_rng(seed).choice(end, wanted * end // count, replace=False))
 
     def chosen(block: Block) -> Block:

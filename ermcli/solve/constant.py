@@ -35,7 +35,7 @@ def direct_constant(problem: Problem, rows: Parts[Block], mass: float) -> Soluti
     if isinstance(loss, Huber):
         return _huber_model(rows, loss, mass)
     if loss.piecewise_linear and isinstance(loss, Cornered) and rows.total(len) <= SORTED_ROWS:
-        return _quantile_model(Block.stack(list(rows.map(lambda block: block))), loss)
+        return _quantile_model(Block.of_all(rows), loss)
     return None
 
 

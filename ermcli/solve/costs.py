@@ -21,10 +21,8 @@ LONG_SPARSE_ROW, COSTLY_SPARSE_PRODUCTS = 30, 5e7
 NEARLY_DIAGONAL = 4  # sparse cells in a row, as a few text columns give
 WIDE_RATIO, LEAST_WIDE = 3, 300  # with this many coordinates for each score, work through the rows
 GRAM_BYTES, GATHERED_BYTES = 80, 48  # for each cell, copies included
-EIGEN_SIZE, EIGEN_SIZE_PER_LAMBDA = (
-    2000,
-    25,
-)  # a larger decomposition costs more than the solves that it saves
+# A larger eigendecomposition costs more than the solves that it saves.
+EIGEN_SIZE, EIGEN_SIZE_PER_LAMBDA = 2000, 25
 QR_PRODUCTS = 1e10
 # In multiplications at the speed of a matrix product: for each cell, for each score, and for each call.
 GRAM_PASS, MEMORY_PASS, PER_SCORE, PRODUCT_OVERHEAD, SPARSE_SLOWDOWN = 60, 25, 300, 3e6, 15

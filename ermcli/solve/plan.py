@@ -182,11 +182,10 @@ def _suits_dual_descent(problem: ScaledProblem, fits: int) -> bool:
 
 def _suits_active_set(problem: ScaledProblem, settings: Settings) -> bool:
     risk, nonsmooth = problem.risk, problem.nonsmooth
-    is_separable = nonsmooth.penalty.groups is None and not len(nonsmooth.bound)
     is_at_hand = risk.rows.in_memory and not (risk.needs_qr or risk.shape.ramp_width)
     return (
         risk.loss.piecewise_linear
-        and is_separable
+        and nonsmooth.is_separable
         and is_at_hand
         and risk.shape.pivots_pay(problem.size, settings.fits)
         and not _suits_dual_descent(problem, settings.fits)

@@ -29,7 +29,7 @@ def with_vertex_multipliers(problem: ScaledProblem, iterate: Iterate, slack: flo
         return None
     from scipy.optimize import lsq_linear
 
-    rows, reach = Block.stack(list(risk.rows.map(lambda block: block))), slack / loss.slope_range
+    rows, reach = Block.of_all(risk.rows), slack / loss.slope_range
     scores = risk.rows.joined(iterate.point.scores)
     low, high = (loss.derivatives(scores + way * reach, rows.target)[0] for way in (-1, 1))
     if not 0 < len(free := np.flatnonzero(low < high)) <= MOST_ON_KINKS:

@@ -72,7 +72,7 @@ def _table(problem: ScaledProblem, corners: Array, theta: Array, metric: Array) 
     from scipy import sparse
 
     risk, scaling, live = problem.risk, problem.risk.scaling, problem.coordinates
-    rows = Block.stack(list(risk.rows.map(lambda block: block)))
+    rows = Block.of_all(risk.rows)
     kinks = cornered(risk.loss).kinks(rows.target)
     assert kinks is not None
     places = (kinks[0] - rows.offset_added(np.zeros(len(rows)))).ravel()

@@ -29,7 +29,7 @@ class BoxDual:
 
     def __init__(self, problem: ScaledProblem, intercept: float) -> None:
         risk, scaling, square = problem.risk, problem.risk.scaling, problem.nonsmooth.penalty.square[:-1]
-        self.problem, self.rows = problem, Block.stack(list(risk.rows.map(lambda block: block)))
+        self.problem, self.rows = problem, Block.of_all(risk.rows)
         rows, split = self.rows, risk.shape.dense_width
         self.unit = np.divide(1, np.sqrt(2 * square), out=np.zeros(len(square)), where=problem.live[:-1])
         factors, stored = self.unit / scaling.scale, rows.features.sparse

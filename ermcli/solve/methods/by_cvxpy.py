@@ -46,7 +46,7 @@ class Cvxpy:
                 raise UsageError(
                     "--no-presolve needs the whole table in memory. Leave it out, or raise --memory."
                 )
-            rows = Block.stack(list(risk.rows.map(lambda block: block)))
+            rows = Block.of_all(risk.rows)
             reach = (isinstance(risk.loss, RegressionLoss) and float(np.std(rows.target))) or 1.0
         progress.report(f"Solving with {self.solver}")
         began, before = time.perf_counter(), problem.objective(iterate.point)

@@ -222,9 +222,8 @@ def _chooses_columns(problem: ScaledProblem, iterate: Iterate) -> bool:
     """Not if most of them are in use or, at the start, far past the point of coming into use."""
     if not (problem.nonsmooth.penalty.sparse and problem.size > MOST_IN_PLAY):
         return False
-    if (support := problem.support(iterate.theta).sum()) > 1 or not problem.risk.shape.holds_gram(
-        problem.size
-    ):
+    support = problem.support(iterate.theta).sum()
+    if support > 1 or not problem.risk.shape.holds_gram(problem.size):
         return support < MOST_USED_SHARE * problem.size
     gradient = problem.risk.gradient(iterate.theta, iterate.multipliers.of)
     return bool(np.median(dual_norms(problem, gradient)) < FAR_PAST)

@@ -22,7 +22,7 @@ NAME = "cvxpy"
 
 
 def on_all_rows(problem: WrittenProblem, iterate: ConicIterate) -> ConicIterate:
-    return on_rows(problem, iterate, Block.stack(list(problem.risk.rows.map(lambda block: block))))
+    return on_rows(problem, iterate, Block.of_all(problem.risk.rows))
 
 
 def on_rows(problem: WrittenProblem, iterate: ConicIterate, rows: Block, zoom: float = 1.0) -> ConicIterate:

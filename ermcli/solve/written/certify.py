@@ -192,7 +192,7 @@ class _DualPoint:
             hessian = gram_matrix(risk, room_of_rows, restated.which) * np.outer(unit, unit)
             parts, dense = [hessian, matrix.T @ room_of_cones @ matrix], np.zeros((0, form.size))
         else:
-            block = Block.stack(list(risk.rows.map(lambda block: block)))
+            block = Block.of_all(risk.rows)
             roots = room_of_rows(block).scaled(block.weighted(np.ones(len(block))) / risk.mass).roots
             design = sparse.block_diag(roots, "csr") @ sparse.csr_array(
                 design_matrix(self.problem.scaled, block)

@@ -44,7 +44,7 @@ def unreduced(problems: Sequence[Problem], data: Conditioned, lam: float) -> tup
 
 def _risk(problem: Problem, weights: Any, intercept: Any) -> Any:
     assert isinstance(problem.loss, ConvexLoss)
-    rows = Block.stack(list(problem.rows.map(lambda block: block)))
+    rows = Block.of_all(problem.rows)
     features, shape = rows.features, (len(rows), *weights.shape[1:])
     is_dense = features.dense_width == features.width
     design = features.to_dense() if is_dense else features.centred_sparse(np.zeros(features.width))
